@@ -1,0 +1,78 @@
+"""What a training script imports to report its epochs. Standard library only."""
+
+import itertools
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import SupportsFloat
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_numbers = itertools.count()
+_current = 0
+
+
+@dataclass(slots=True)
+class Record:
+    """What is known of an epoch. Set any field inside the `with` block; scalar tensors will do."""
+
+    samples: SupportsFloat | None = None
+    devices: int | None = None
+    loss: SupportsFloat | None = None
+    input_wait_s: float | None = None
+    metrics: Mapping[str, SupportsFloat] | None = None
+
+
+def epoch(samples: int | None = None, *, devices: int | None = None) -> AbstractContextManager[Record]:
+    """Time one training epoch, in which this process handles `samples` and the job uses `devices`."""
+    global _current
+    _current = next(_numbers)
+    return _timed("epoch", Record(samples, devices))
+
+
+def validation(samples: int | None = None) -> AbstractContextManager[Record]:
+    """Time the validation that follows the latest epoch."""
+    return _timed("validation", Record(samples))
+
+
+def setup(**settings: object) -> None:
+    """Record settings that bear on speed, such as the precision or the compiler."""
+    _write({"event": "setup", "settings": {name: str(value) for name, value in settings.items()}})
+
+
+@contextmanager
+def _timed(event: str, record: Record) -> Iterator[Record]:
+    if "GPUSCALE_EVENTS" not in os.environ:
+        yield record
+        return
+    _wait_for_devices()
+    start = time.perf_counter()
+    yield record
+    _wait_for_devices()
+    seconds = time.perf_counter() - start
+    rank = next((int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ), 0)
+    fields = {name: value for name in Record.__slots__ if (value := getattr(record, name)) is not None}
+    _write({"event": event, "epoch": _current, "seconds": seconds, "end": time.time(), "rank": rank} | fields)
+
+
+def _write(event: Mapping[str, object]) -> None:
+    if path := os.environ.get("GPUSCALE_EVENTS"):
+        # One unbuffered append, so that the lines of several ranks do not interleave.
+        with Path(path).open("ab", buffering=0) as file:
+            file.write(json.dumps(event, default=float).encode() + b"\n")
+
+
+def _wait_for_devices() -> None:
+    """Frameworks return before the device has finished, so a clock read alone would time the queueing."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    if (tf := sys.modules.get("tensorflow")) and tf.executing_eagerly():
+        tf.test.experimental.sync_devices()
+    # Asking JAX for its arrays would start its GPU client, and Keras imports JAX even when it is not used.
+    if (bridge := sys.modules.get("jax._src.xla_bridge")) and bridge.backends_are_initialized():
+        jax = sys.modules["jax"]
+        jax.block_until_ready(jax.live_arrays())

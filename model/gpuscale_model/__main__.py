@@ -1,0 +1,3 @@
+from gpuscale_model.cli import main
+
+main()

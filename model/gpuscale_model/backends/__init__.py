@@ -1,0 +1,80 @@
+"""What the training loop needs of a framework. Importing this loads none."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpuscale_model.settings import DeviceKind, Dtype, Framework, InputError, Settings
+
+Tensor = Any
+Batch = dict[str, Tensor]
+Function = Callable[[Batch, Tensor | None], Tensor]
+"""Of a batch and the resident images, if there are any."""
+
+
+class Backend(Protocol):
+    """Data parallelism over the devices of one machine."""
+
+    kind: DeviceKind
+    replicas: int
+    memory_bytes: int | None
+    """Of one device; None for cores, which have none of their own."""
+    facts: dict[str, object]
+    """Versions and compiler settings, for the record."""
+
+    def scope(self) -> AbstractContextManager[object]:
+        """Variables made in here are mirrored on all devices."""
+
+    def shard(self, batch: Batch) -> Batch:
+        """Start sending each replica its share of the rows."""
+
+    def replicate(self, array: Tensor) -> Tensor:
+        """Put a copy on every device."""
+
+    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
+        """One update by the gradient of `loss`. It returns the loss without waiting for the devices."""
+
+    def predict_step(self, network: Any, predict: Function) -> Function:
+        """`predict` on each replica's rows, joined in order."""
+
+    def trace(self, folder: Path) -> AbstractContextManager[object]:
+        """Record a TensorBoard profile."""
+
+
+def require(framework: Framework) -> None:
+    for module in (framework.value, "keras", "cv2"):
+        if importlib.util.find_spec(module) is None:
+            raise InputError(f'{module} is not installed. In the gpuscale folder: pip install ".[{framework}]"')
+
+
+def start(settings: Settings) -> Backend:
+    """Load the framework, which can be done once in a process, before anything imports Keras."""
+    require(settings.backend)
+    os.environ["KERAS_BACKEND"] = settings.backend
+    # TensorFlow would choose by processor, and the first convolution's form is fast only with oneDNN.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    backend: Backend = importlib.import_module(f"{__name__}.{settings.backend}").DataParallel(settings)
+
+    import keras
+
+    # bfloat16 has float32's range, so the loss needs no scaling.
+    keras.config.set_dtype_policy("mixed_bfloat16" if settings.dtype is Dtype.MIXED else "float32")
+    keras.utils.set_random_seed(settings.seed)
+    backend.facts |= {"keras": keras.__version__, "dtype": settings.dtype}
+    return backend
+
+
+def choose_kind(settings: Settings, gpus: int) -> DeviceKind:
+    """Never cores in place of GPUs that were asked for: their times would pass for GPU times."""
+    kind = settings.device_kind or (DeviceKind.GPU if gpus else DeviceKind.CPU)
+    if kind is DeviceKind.GPU and gpus < settings.devices:
+        package = '".[cuda]"' if settings.backend is Framework.TENSORFLOW else '"jax[cuda13]"'
+        raise InputError(
+            f"{settings.backend} sees {gpus} of the {settings.devices} GPUs asked for. "
+            f"If nvidia-smi lists them, the CUDA libraries are missing: pip install {package}"
+        )
+    return kind

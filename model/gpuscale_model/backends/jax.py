@@ -1,0 +1,87 @@
+"""All that is JAX's: `keras.distribution.DataParallel` over GPUs or CPU devices."""
+
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import jax
+import keras
+
+from gpuscale_model.backends import Batch, Function, Tensor, choose_kind
+from gpuscale_model.settings import DeviceKind, Settings
+
+
+class DataParallel:
+    def __init__(self, settings: Settings) -> None:
+        # Or JAX takes 75% at once, and NVML would show the pool and not the need.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        jax.config.update("jax_num_cpu_devices", settings.devices)
+        if settings.device_kind is DeviceKind.CPU:
+            jax.config.update("jax_platforms", "cpu")
+        self.kind = choose_kind(settings, sum(device.platform == "gpu" for device in jax.devices()))
+        self.replicas = settings.devices
+        devices = jax.devices(self.kind.value)[: self.replicas]
+        on_gpu = self.kind is DeviceKind.GPU
+        self.memory_bytes: int | None = devices[0].memory_stats()["bytes_limit"] if on_gpu else None
+        self._distribution = keras.distribution.DataParallel(devices=devices)
+        mesh = self._distribution.device_mesh
+        self._by_row = keras.distribution.TensorLayout(mesh.axis_names, mesh).backend_layout
+        self._everywhere = keras.distribution.TensorLayout([], mesh).backend_layout
+        tf32 = on_gpu and jax.config.jax_default_matmul_precision not in ("highest", "float32")
+        self.facts: dict[str, object] = {"jax": jax.__version__, "xla": True, "tf32": tf32}
+
+    def scope(self) -> AbstractContextManager[object]:
+        scope: AbstractContextManager[object] = self._distribution.scope()
+        return scope
+
+    def shard(self, batch: Batch) -> Batch:
+        sharded: Batch = jax.device_put(batch, self._by_row)
+        return sharded
+
+    def replicate(self, array: Tensor) -> Tensor:
+        return jax.device_put(array, self._everywhere)
+
+    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
+        groups = network.trainable_variables, network.non_trainable_variables, optimizer.variables
+
+        def forward(weights: list[Tensor], statistics: list[Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
+            with _holding([*groups[0], *groups[1]], [*weights, *statistics]) as scope:
+                value = loss(*inputs)
+            return value, [scope.get_current_value(variable) for variable in groups[1]]
+
+        def update(state: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+            weights, statistics, moments = state
+            differentiate = jax.value_and_grad(forward, has_aux=True)
+            (value, statistics), gradients = differentiate(weights, statistics, *inputs)
+            weights, moments = optimizer.stateless_apply(moments, gradients, weights)
+            return value, [weights, statistics, moments]
+
+        compiled = jax.jit(update, out_shardings=self._everywhere)
+
+        def step(batch: Batch, resident: Tensor | None) -> Tensor:
+            value, state = compiled([[variable.value for variable in group] for group in groups], batch, resident)
+            for group, values in zip(groups, state, strict=True):
+                for variable, new in zip(group, values, strict=True):
+                    variable.assign(new)
+            if self.kind is DeviceKind.CPU:  # Steps queued ahead would each hold a batch in memory.
+                value.block_until_ready()
+            return value
+
+        return step
+
+    def predict_step(self, network: Any, predict: Function) -> Function:
+        def forward(values: list[Tensor], *inputs: Tensor) -> Tensor:
+            with _holding(network.variables, values):
+                return predict(*inputs)
+
+        compiled = jax.jit(forward)
+        return lambda *inputs: compiled([variable.value for variable in network.variables], *inputs)
+
+    def trace(self, folder: Path) -> AbstractContextManager[object]:
+        profile: AbstractContextManager[object] = jax.profiler.trace(folder)
+        return profile
+
+
+def _holding(variables: list[Any], values: list[Tensor]) -> Any:
+    return keras.StatelessScope(list(zip(variables, values, strict=True)))

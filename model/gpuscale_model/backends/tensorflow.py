@@ -1,0 +1,85 @@
+"""All that is TensorFlow's: `MirroredStrategy` over GPUs, or over as many logical CPU devices."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gpuscale_model.backends import Batch, Function, Tensor, choose_kind
+from gpuscale_model.cache import cores
+from gpuscale_model.settings import DeviceKind, Settings
+
+
+class DataParallel:
+    def __init__(self, settings: Settings) -> None:
+        gpus = tf.config.list_physical_devices("GPU")
+        self.kind, self.replicas = choose_kind(settings, len(gpus)), settings.devices
+        self.memory_bytes: int | None = None
+        if self.kind is DeviceKind.GPU:
+            for gpu in gpus:  # Or TensorFlow takes it all, and NVML would show the pool and not the need.
+                tf.config.experimental.set_memory_growth(gpu, True)
+            self.memory_bytes = _ASSUMED_GPU_BYTES
+        else:
+            _divide_cores(self.replicas)
+        self._devices = [f"/{self.kind.upper()}:{i}" for i in range(self.replicas)]
+        self._strategy = tf.distribute.MirroredStrategy(self._devices)
+        tf32 = self.kind is DeviceKind.GPU and tf.config.experimental.tensor_float_32_execution_enabled()
+        self.facts: dict[str, object] = {"tensorflow": tf.__version__, "xla": False, "tf32": tf32}
+
+    def scope(self) -> AbstractContextManager[object]:
+        scope: AbstractContextManager[object] = self._strategy.scope()
+        return scope
+
+    def shard(self, batch: Batch) -> Batch:
+        return {name: self._spread(np.split(rows, self.replicas)) for name, rows in batch.items()}
+
+    def replicate(self, array: Tensor) -> Tensor:
+        return self._spread([array] * self.replicas)
+
+    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
+        def update(batch: Batch, resident: Tensor | None) -> Tensor:
+            with tf.GradientTape() as tape:
+                share = loss(batch, resident) / self.replicas  # The optimizer sums the replicas' gradients.
+            optimizer.apply(tape.gradient(share, network.trainable_weights), network.trainable_weights)
+            return share
+
+        return self._compile(update, tf.add_n)
+
+    def predict_step(self, network: Any, predict: Function) -> Function:
+        return self._compile(predict, lambda parts: tf.concat(parts, 0))
+
+    def trace(self, folder: Path) -> AbstractContextManager[object]:
+        profile: AbstractContextManager[object] = tf.profiler.experimental.Profile(str(folder))
+        return profile
+
+    def _compile(self, function: Function, join: Callable[[Tensor], Tensor]) -> Function:
+        def on_all(batch: Batch, resident: Tensor | None) -> Tensor:
+            results = self._strategy.run(tf.autograph.experimental.do_not_convert(function), (batch, resident))
+            return join(self._strategy.experimental_local_results(results))
+
+        # XLA cannot span the all-reduces of batch norm, so it is off at one device too.
+        compiled: Function = tf.function(on_all, jit_compile=False, autograph=False)
+        return compiled
+
+    def _spread(self, parts: list[Tensor]) -> Tensor:
+        def put(context: Any) -> Tensor:
+            with tf.device(self._devices[context.replica_id_in_sync_group]):
+                return tf.identity(parts[context.replica_id_in_sync_group])
+
+        return self._strategy.experimental_distribute_values_from_function(put)
+
+
+# TensorFlow does not say how large a GPU is. This is a Tesla M60's, the flood paper's.
+_ASSUMED_GPU_BYTES = 8 << 30
+
+
+def _divide_cores(replicas: int) -> None:
+    tf.config.set_visible_devices([], "GPU")
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
+    # With a core for each replica, every operation runs on the thread that took it up.
+    tf.config.threading.set_intra_op_parallelism_threads(1 if replicas >= cores() else cores())
+    tf.config.threading.set_inter_op_parallelism_threads(replicas)
