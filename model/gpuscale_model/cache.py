@@ -29,11 +29,10 @@ def cores() -> int:
 
 def in_parallel(work: Callable[[T], None], items: Sequence[T], description: str) -> None:
     """Threads suffice: Pillow and OpenCV release the interpreter lock."""
-    console = Console(stderr=True)
+    if not items:
+        return
     with ThreadPoolExecutor(cores()) as pool:
-        done = pool.map(work, items)
-        quiet = not (items and console.is_terminal)
-        for _ in track(done, description, len(items), console=console, transient=True, disable=quiet):
+        for _ in track(pool.map(work, items), description, len(items), console=Console(stderr=True)):
             pass
 
 

@@ -45,10 +45,10 @@ class Feed:
         while pending:
             yield self._take(pending)
 
-    @staticmethod
-    def finish(batch: Batch, resident: Tensor | None) -> Batch:
+    def finish(self, batch: Batch, resident: Tensor | None) -> Batch:
         """The part of making views that runs inside the step."""
         views = batch["views"] if resident is None else ops.take(resident, batch["sources"], axis=0)
+        views = ops.reshape(views, (-1, views.shape[1], *self._images.shape))
         if "warps" in batch:
             views = change_on_device(views, batch["warps"], batch["noise"])
         return batch | {"views": views}
@@ -80,4 +80,5 @@ class Feed:
                 self._images.read(sources[at], views[at])
 
         list(self._readers.map(fill, np.ndindex(sources.shape)))
-        return views
+        # XLA's loops follow an argument's last axis, and one of 3 channels cannot be vectorised.
+        return views.reshape(*views.shape[:3], -1)

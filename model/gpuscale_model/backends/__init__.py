@@ -1,10 +1,13 @@
 """What the training loop needs of a framework. Importing this loads none."""
 
+import gc
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -57,15 +60,41 @@ def start(settings: Settings) -> Backend:
     os.environ["KERAS_BACKEND"] = settings.backend
     # TensorFlow would choose by processor, and the first convolution's form is fast only with oneDNN.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    backend: Backend = importlib.import_module(f"{__name__}.{settings.backend}").DataParallel(settings)
-
-    import keras
-
+    with _quick_imports(settings.backend):
+        module = importlib.import_module(f"{__name__}.{settings.backend}")
+        import keras
+    backend: Backend = module.DataParallel(settings)
     # bfloat16 has float32's range, so the loss needs no scaling.
     keras.config.set_dtype_policy("mixed_bfloat16" if settings.dtype is Dtype.MIXED else "float32")
     keras.utils.set_random_seed(settings.seed)
     backend.facts |= {"keras": keras.__version__, "dtype": settings.dtype}
     return backend
+
+
+@dataclass(frozen=True)
+class _Hidden:
+    """An import hook by which these packages seem not to be installed."""
+
+    packages: set[str]
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self.packages:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+
+@contextmanager
+def _quick_imports(framework: Framework) -> Iterator[None]:
+    """Keras imports each optional package that it finds, the other framework too: seconds at every launch."""
+    others = {"jax", "scipy"} if framework is Framework.TENSORFLOW else {"tensorflow"}
+    hidden = _Hidden(others | {"matplotlib", "pandas", "torch"})
+    sys.meta_path.insert(0, hidden)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # Or each full collection walks the frameworks' objects, in the middle of an epoch.
+        gc.enable()
+        sys.meta_path.remove(hidden)
 
 
 def choose_kind(settings: Settings, gpus: int) -> DeviceKind:

@@ -1,6 +1,9 @@
 """All that is JAX's: `keras.distribution.DataParallel` over GPUs or CPU devices."""
 
+import ctypes
+import itertools
 import os
+import platform
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ class DataParallel:
     def __init__(self, settings: Settings) -> None:
         # Or JAX takes 75% at once, and NVML would show the pool and not the need.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        _reuse_memory()
         jax.config.update("jax_num_cpu_devices", settings.devices)
         if settings.device_kind is DeviceKind.CPU:
             jax.config.update("jax_platforms", "cpu")
@@ -58,6 +62,8 @@ class DataParallel:
             return value, [weights, statistics, moments]
 
         compiled = jax.jit(update, out_shardings=self._everywhere)
+        for variable in itertools.chain(*groups):  # Placed as a step leaves them, or the second compiles again.
+            variable.assign(self.replicate(variable.value))
 
         def step(batch: Batch, resident: Tensor | None) -> Tensor:
             value, state = compiled([[variable.value for variable in group] for group in groups], batch, resident)
@@ -81,6 +87,14 @@ class DataParallel:
     def trace(self, folder: Path) -> AbstractContextManager[object]:
         profile: AbstractContextManager[object] = jax.profiler.trace(folder)
         return profile
+
+
+def _reuse_memory() -> None:
+    """XLA frees its scratch space after each step on a CPU. Faulting it in again is a third of the step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
+        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _holding(variables: list[Any], values: list[Tensor]) -> Any:

@@ -113,7 +113,7 @@ def _interleave(*classes: Indices) -> Indices:
 def _walk(root: Path) -> dict[Path, int]:
     if not root.is_dir():
         raise InputError(f"--data {root} is not a folder. Leave --data out to use generated images.")
-    found = {}
+    found: dict[Path, int] = {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and _plain(n) not in ("mask", "masks"))
         parents = map(_plain, reversed(Path(folder).relative_to(root).parts))

@@ -24,8 +24,11 @@ class FirstConvolution(layers.Layer):
         self.bias = self.add_weight(name="bias", shape=(_FILTERS,), initializer="zeros")
 
     def call(self, pixels: Tensor) -> Tensor:
-        form = as_product if keras.backend.backend() == "jax" else as_strips
+        form = as_product if _on_jax() else as_strips
         return form(pixels, self.kernel / 255) + self.bias  # Scaling the kernel spares a pass over the pixels.
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], (shape[1] - _SIZE) // _STRIDE + 1, (shape[2] - _SIZE) // _STRIDE + 1, _FILTERS
 
 
 def as_strips(pixels: Tensor, kernel: Tensor) -> Tensor:
@@ -45,8 +48,26 @@ def as_product(pixels: Tensor, kernel: Tensor) -> Tensor:
     kernel = ops.reshape(ops.pad(kernel, ((0, 5), (0, 5), (0, 0), (0, 0))), (3, _STRIDE, 3, 30, _FILTERS))
     kernel = ops.reshape(ops.transpose(kernel, (1, 3, 0, 2, 4)), (300, 9 * _FILTERS))
     parts = ops.matmul(ops.cast(ops.reshape(blocks, (-1, 300)), kernel.dtype), kernel)
-    parts = ops.reshape(parts, (-1, rows, columns, 3, 3, _FILTERS))
-    return sum(parts[:, i : i + rows - 2, j : j + columns - 2, i, j] for i in range(3) for j in range(3))
+    parts = ops.reshape(parts, (-1, rows, columns, 9 * _FILTERS))
+    parts = sum(part[:, i : i + rows - 2] for i, part in enumerate(ops.split(parts, 3, -1)))
+    return sum(part[:, :, j : j + columns - 2] for j, part in enumerate(ops.split(parts, 3, -1)))
+
+
+class Pool(layers.Layer):
+    """2 x 2 max-pool. XLA differentiates a reshape and a maximum four times as fast as its own pooling."""
+
+    def call(self, x: Tensor) -> Tensor:
+        if not _on_jax():
+            return ops.max_pool(x, 2)
+        rows, columns = x.shape[1] // 2, x.shape[2] // 2
+        return ops.max(ops.reshape(x[:, : 2 * rows, : 2 * columns], (-1, rows, 2, columns, 2, x.shape[3])), (2, 4))
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], shape[1] // 2, shape[2] // 2, shape[3]
+
+
+def _on_jax() -> bool:
+    return bool(keras.backend.backend() == "jax")
 
 
 def paper_network() -> keras.Model:
@@ -56,11 +77,12 @@ def paper_network() -> keras.Model:
         layers.Conv2D(16, 5, strides=2, name="conv2"),
         layers.Conv2D(32, 5, strides=2, name="conv3"),
     ]
+    synchronized = not _on_jax()  # JAX's statistics span the devices as they are.
     x = pixels = keras.Input((*SHAPE, 3), dtype="uint8")
     for number, convolution in enumerate(convolutions, 1):
         x = layers.ReLU()(convolution(x))
         # Keras's momentum of 0.99 would leave the statistics stale after a few hundred steps.
-        x = layers.BatchNormalization(momentum=0.9, synchronized=True, name=f"norm{number}")(x)
-        x = layers.MaxPooling2D()(x)
+        x = layers.BatchNormalization(momentum=0.9, synchronized=synchronized, name=f"norm{number}")(x)
+        x = Pool()(x)
     x = layers.Dense(64, activation="relu", name="dense")(layers.Flatten()(x))
     return keras.Model(pixels, layers.Dense(1, dtype="float32", name="logit")(x))

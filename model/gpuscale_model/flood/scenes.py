@@ -22,8 +22,7 @@ def _scene(rng: np.random.Generator, shape: tuple[int, int], flooded: bool) -> P
 
     def field(cells: int) -> Pixels:
         coarse = rng.integers(0, 256, (cells, cells), np.uint8)
-        smooth: Pixels = cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC)
-        return smooth
+        return np.asarray(cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC), np.uint8)
 
     def somewhere() -> list[int]:
         return [int(rng.integers(extent)) for extent in size]
