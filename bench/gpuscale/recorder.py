@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import SupportsFloat
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _numbers = itertools.count()
 _current = 0
 
@@ -54,9 +53,8 @@ def _timed(event: str, record: Record) -> Iterator[Record]:
     yield record
     _wait_for_devices()
     seconds = time.perf_counter() - start
-    rank = next((int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ), 0)
     fields = {name: value for name in Record.__slots__ if (value := getattr(record, name)) is not None}
-    _write({"event": event, "epoch": _current, "seconds": seconds, "end": time.time(), "rank": rank} | fields)
+    _write({"event": event, "epoch": _current, "seconds": seconds, "end": time.time()} | fields)
 
 
 def _write(event: Mapping[str, object]) -> None:

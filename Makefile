@@ -1,0 +1,56 @@
+# GPUS="0 1"  the GPUs to use (default: all; with none, CPU cores)
+# DATA=DIR    FloodNet images (default: generated ones)
+# ARGS="..."  more options for gpuscale, or "-- COMMAND"
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo tensorflow)
+OPTIONS = $(if $(GPUS),--gpus "$$GPUS") $(if $(DATA),--data "$(patsubst ~/%,$$HOME/%,$(DATA))") $(ARGS)
+export GPUS
+
+.PHONY: help strong-scaling weak-scaling paper plots gpu-check test lint benchmark
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s%s\n", $$1, $$2}'
+	@echo; sed -n '1,3s/^# //p' Makefile
+
+strong-scaling: $(VENV)/.run ## The same work on more devices
+	@$(BIN)/gpuscale strong $(OPTIONS)
+
+weak-scaling: $(VENV)/.run ## More data on more devices, and on the same devices
+	@$(BIN)/gpuscale weak $(OPTIONS)
+
+paper: $(VENV)/.run ## The flood paper's protocol: its Figures 4 to 7
+	@$(BIN)/gpuscale run experiments/paper.toml $(OPTIONS)
+
+plots: $(VENV)/.run ## Figures and reports of every study in results/, again from the CSV files
+	@find results -name study.json | sort | { status=0; while read -r study; do \
+		$(BIN)/gpuscale report "$${study%/*}" $(ARGS) || [ $$? = 1 ] || status=2; done; exit $$status; }
+
+gpu-check: ## Check the measurements on this machine's GPUs; installs nothing
+	@PYTHONPATH="$(CURDIR)/bench:$(CURDIR)/model$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m gpuscale check $(OPTIONS)
+
+test: $(VENV)/.dev ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: $(VENV)/.dev ## ruff on everything, mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.dev ## Time the trainers beside plain Keras, and the harness's own cost
+	$(BIN)/pytest tests/benchmarks $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuscale needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.run
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	@touch $@

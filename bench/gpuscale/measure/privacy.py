@@ -1,0 +1,42 @@
+"""Keeps secrets and the home directory out of a results folder, by writing `${hidden:NAME}` in their place."""
+
+import os
+import re
+
+from gpuscale.errors import InputError
+
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API_?|ACCESS_?)?(KEY|PASS|PAT|AUTH|DSN|COOKIE)S?(_|$)", re.I
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
+_SHORTEST = 6  # Hiding a value such as "1" or "false" would garble everything else.
+_MARK = re.compile(r"\$\{hidden:(\w+)\}")
+
+
+class Veil:
+    def __init__(self) -> None:
+        marks: dict[bytes, bytes] = {}
+        for name, value in os.environ.items():
+            if _SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value):
+                # Output is hidden line by line, so each line of a key file is a secret of its own.
+                parts = [part for part in (value, *value.splitlines()) if len(part) >= _SHORTEST]
+                marks |= {os.fsencode(part): os.fsencode(f"${{hidden:{name}}}") for part in parts}
+        self._secrets = sorted(marks.items(), key=lambda pair: -len(pair[0]))
+        self._home = os.environb.get(b"HOME", b"").rstrip(b"/")
+        self._home_path = re.compile(rb"(?<![\w.-])" + re.escape(self._home) + rb"(?![\w.-])")
+
+    def hide(self, text: bytes) -> bytes:
+        for secret, mark in self._secrets:
+            text = text.replace(secret, mark)
+        return self._home_path.sub(b"${hidden:HOME}", text) if self._home and self._home in text else text
+
+    def hide_text(self, text: str) -> str:
+        return os.fsdecode(self.hide(os.fsencode(text)))
+
+
+def reveal(text: str) -> str:
+    """The text as it was, from this process's environment."""
+    try:
+        return _MARK.sub(lambda mark: os.environ[mark[1]], text)
+    except KeyError as error:
+        raise InputError(f"The study's command held the value of {error.args[0]}. Set that variable again.") from error

@@ -1,0 +1,63 @@
+"""Telemetry of one run: its GPUs through NVML, and its processes' CPU time and memory."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
+
+from gpuscale.errors import StudyError
+from gpuscale.measure.nvml import MEGABYTE, Meter
+from gpuscale.measure.records import CpuRow, Row, Sink
+
+INTERVAL_S = 0.25  # NVML's own figures change every 0.1 to 1 s.
+_LONGEST_RESCAN_S = 4
+
+
+class Sampler(threading.Thread):
+    """A thread, because a slow driver call must not delay the time stamps on the trainer's output."""
+
+    def __init__(self, run: int, keeper: int, meters: Sequence[Meter], cores: int, start: float, sink: Sink) -> None:
+        super().__init__(daemon=True)
+        self.peak_rss_mb = 0.0
+        self.fault: StudyError | None = None
+        self.paused = False
+        self._run, self._meters, self._cores, self._start, self._sink = run, meters, cores, start, sink
+        self._keeper = psutil.Process(keeper)
+        self._processes: list[psutil.Process] = []
+        self._rescan_s = self._time_s = self._busy_s = 0.0
+        self._finished = threading.Event()
+
+    def run(self) -> None:
+        try:
+            self._sink.add(self._gpu_rows())
+            while not self._finished.wait(INTERVAL_S):
+                if not self.paused:
+                    self._sink.add([*self._gpu_rows(), *self._cpu_rows()])
+            self._sink.add(self._gpu_rows())  # So that the energy counter spans the last epoch.
+        except StudyError as error:
+            self.fault = error
+
+    def finish(self) -> None:
+        self._finished.set()
+        self.join()
+
+    def _gpu_rows(self) -> list[Row]:
+        return [meter.read(self._run, time.monotonic() - self._start) for meter in self._meters]
+
+    def _cpu_rows(self) -> list[Row]:
+        time_s = time.monotonic() - self._start
+        if time_s >= self._rescan_s:  # Finding the processes reads all of /proc, so it is done ever more rarely.
+            self._rescan_s = time_s + min(time_s / 2, _LONGEST_RESCAN_S)
+            with suppress(psutil.Error):
+                self._processes = self._keeper.children(recursive=True)
+        busy_s, sizes = 0.0, []
+        for process in self._processes:
+            with suppress(psutil.Error):
+                busy_s += sum(process.cpu_times()[:4])  # With the children that it has reaped.
+                sizes.append(process.memory_info().rss / MEGABYTE)
+        share = (busy_s - self._busy_s) / (time_s - self._time_s) / self._cores
+        self._time_s, self._busy_s = time_s, busy_s
+        self.peak_rss_mb = max(self.peak_rss_mb, sum(sizes))
+        return [CpuRow(self._run, time_s, 100 * min(1, max(0, share)), sum(sizes))] if sizes else []

@@ -1,0 +1,1 @@
+"""Figures, Markdown, HTML and the terminal. Computes nothing."""

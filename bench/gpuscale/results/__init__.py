@@ -1,0 +1,1 @@
+"""The only code that reads or writes a results folder, or a table to import."""
