@@ -62,6 +62,7 @@ def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) ->
         backend: Annotated[Text, _text("tensorflow|jax", "Their framework.")] = None,
         augment: Annotated[Text, _text("full|none", "Their augmentation.")] = None,
         dtype: Annotated[Text, _text("float32|mixed", "Their precision.")] = None,
+        passes: Annotated[Text, _text("1", "Their passes over the data in an epoch; more suit a fast GPU.")] = None,
         epochs: Annotated[Text, _text("5", "Timed epochs of a launch.")] = None,
         warmup: Annotated[Text, _text("1", "Untimed epochs before them. {epochs} is the sum.")] = None,
         seed: Annotated[Text, _text("0", "For {seed} and the order of launches.")] = None,

@@ -12,10 +12,13 @@ from gpuscale_model import backends
 from gpuscale_model.settings import Augment, DeviceKind, Dtype, Framework, InputError, Settings, Workload
 
 app = typer.Typer(
-    help="The built-in workloads.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    help="The built-in workloads.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 Data = Annotated[Path | None, Option(help="Folder of images.", show_default="generated images")]
-Backend = Annotated[Framework, Option(help="The framework under Keras.")]
 
 
 @app.command()
@@ -23,6 +26,10 @@ def prepare(
     workload: Workload,
     data: Data = None,
     backend: Annotated[Framework | None, Option(help="Also check that this framework is installed.")] = None,
+    # The harness passes on a study's options unread; here they are checked before its first launch.
+    augment: Annotated[Augment, Option(hidden=True)] = Settings.augment,
+    dtype: Annotated[Dtype, Option(hidden=True)] = Settings.dtype,
+    passes: Annotated[int, Option(hidden=True, min=1)] = Settings.passes,
     cache: Annotated[bool, Option(help="Decode the images into the cache, or only count them.")] = True,
     as_json: Annotated[bool, Option("--json", help="Print the description as JSON.")] = False,
 ) -> None:
@@ -50,7 +57,7 @@ def train(
     workload: Workload,
     data: Data = None,
     out: Annotated[Path | None, Option(help="Save the model in this new folder.")] = None,
-    backend: Backend = Settings.backend,
+    backend: Annotated[Framework, Option(help="The framework under Keras.")] = Settings.backend,
     device_kind: Annotated[
         DeviceKind | None, Option(envvar="GPUSCALE_DEVICE_KIND", show_default="GPUs, if there are any")
     ] = None,
@@ -61,6 +68,7 @@ def train(
     seed: Annotated[int, Option(min=0, max=2**32 - 1)] = Settings.seed,
     augment: Annotated[Augment, Option(help="Rotation, translation, reflection and noise.")] = Settings.augment,
     dtype: Annotated[Dtype, Option(help="mixed computes in bfloat16.")] = Settings.dtype,
+    passes: Annotated[int, Option(min=1, help="Passes over the data in one epoch.")] = Settings.passes,
     profile: Annotated[
         Path | None, Option(envvar="GPUSCALE_PROFILE", help="Trace one more epoch for TensorBoard, into here.")
     ] = None,
@@ -69,7 +77,7 @@ def train(
     from gpuscale_model import saved
     from gpuscale_model.flood.data import find_photos, split
 
-    settings = Settings(workload, backend, device_kind, devices, batch, fraction, epochs, seed, augment, dtype)
+    settings = Settings(workload, backend, device_kind, devices, batch, fraction, epochs, seed, augment, dtype, passes)
     photos = find_photos(data, unlabelled=workload is Workload.SEMI)
     parts = split(photos.labels, fraction=fraction, seed=seed)
     if len(parts.train) < batch:

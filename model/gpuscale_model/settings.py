@@ -46,6 +46,8 @@ class Settings:
     seed: int = 0
     augment: Augment = Augment.FULL
     dtype: Dtype = Dtype.FLOAT32
+    passes: int = 1
+    """Over the data in one epoch. A fast GPU finishes one pass too soon to be timed."""
 
     def __post_init__(self) -> None:
         if not 0 < self.fraction <= 1:

@@ -13,7 +13,7 @@ from gpuscale.analysis.scaling import Curve
 _MISFIT = 0.015
 # Doubt about all the laws together, as a standard deviation of log speed-up: for each doubling beyond the
 # measurements (a new switch or node may lie there), and as a share of the loss that the laws predict.
-_DOUBT_PER_DOUBLING = 0.035
+_DOUBT_PER_DOUBLING = 0.065
 _DOUBT_PER_LOSS = 0.5
 _STRENGTHS = np.concatenate([[0], np.geomspace(1e-4, 4, 160)])
 
@@ -77,7 +77,7 @@ def predict(counts: Array, speedups: Array, errors: Array, devices: int) -> Pred
     loss = float(votes @ losses)
     doublings = abs(math.log2(devices / counts[nearest]))
     variance = votes @ (losses - loss) ** 2 + errors[nearest] ** 2 + errors[0] ** 2
-    variance += (_DOUBT_PER_DOUBLING * doublings) ** 2 + (_DOUBT_PER_LOSS * loss) ** 2
+    variance += _DOUBT_PER_DOUBLING**2 * doublings + (_DOUBT_PER_LOSS * loss) ** 2
     proportional = float(speedups[nearest] * devices / counts[nearest])
     centre, margin = proportional * math.exp(loss), math.exp(1.96 * math.sqrt(variance))
     ceiling = max(proportional, centre) * math.exp(1.96 * math.hypot(_MISFIT, _MISFIT, errors[nearest], errors[0]))

@@ -15,7 +15,7 @@ from gpuscale.errors import InputError
 
 Kind = Literal["strong", "weak", "size"]
 DEFAULT_WORKLOADS = ("flood-supervised", "flood-semi")
-BUILT_IN_OPTIONS = ("data", "backend", "augment", "dtype")
+BUILT_IN_OPTIONS = ("data", "backend", "augment", "dtype", "passes")
 
 
 def _items(value: object) -> object:
@@ -92,6 +92,7 @@ class SweepOptions(Options):
     backend: str = "tensorflow"
     augment: str = "full"
     dtype: str = "float32"
+    passes: Count = 1
     epochs: Count = 5
     warmup: Annotated[int, Field(ge=0)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

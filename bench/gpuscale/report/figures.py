@@ -26,6 +26,7 @@ from gpuscale.report.document import Picture, number, percent
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "osD^vP"
 _IDEAL: dict[str, Any] = {"color": "#666666", "linestyle": ":", "linewidth": 1.3}
+_RANGE: dict[str, Any] = {"linewidth": 9, "alpha": 0.25, "solid_capstyle": "butt"}
 _MAX_SAMPLES = 400
 _MAX_PANELS = 4
 STYLE: Any = {
@@ -67,13 +68,13 @@ class Figures:
             last = curve.scaled[-1]
             for ahead in forecast(curve, self._study.forecast):
                 counts.add(ahead.devices)
-                axes.plot([ahead.devices] * 2, [ahead.low, ahead.high], color=style["color"], lw=9, alpha=0.22)
+                axes.plot([ahead.devices] * 2, [ahead.low, ahead.high], color=style["color"], **_RANGE)
                 if ahead.speedup:
                     axes.plot(ahead.devices, ahead.speedup, markerfacecolor="white", zorder=3, **style)
                 if ahead.speedup and ahead.devices > last.devices and (start := curve.speedup(last)):
                     axes.plot([last.devices, ahead.devices], [start.value, ahead.speedup], "--", color=style["color"])
         if counts - {point.devices for curve in curves for point in curve.scaled}:
-            axes.plot([], [], color="#666666", lw=9, alpha=0.3, label="forecast range, not measured")
+            axes.plot([], [], color="#666666", label="forecast range, not measured", **_RANGE)
         axes.plot(sorted(counts), sorted(counts), label="ideal", **_IDEAL)
         self._device_axis(axes, counts)
         axes.set_ylabel(f"Speed-up over 1 {device_noun(self._study.pool.kind, 1)} (×)")
@@ -136,7 +137,7 @@ class Figures:
             left = np.where(seconds >= 0, ends[True], ends[False])
             axes.barh(rows, seconds, 0.6, left, label=cause, color=colour, hatch=hatch, edgecolor="white")
             ends = {True: ends[True] + seconds.clip(min=0), False: ends[False] + seconds.clip(max=0)}
-        axes.plot([each.epoch_s for each in breakdowns], rows, "k|", markersize=30, label="measured epoch")
+        axes.vlines([each.epoch_s for each in breakdowns], rows - 0.38, rows + 0.38, "black", label="measured epoch")
         axes.set_yticks(rows, [each.point.label for each in breakdowns])
         axes.set(xlabel="Epoch time (s)", xlim=(ends[False].min() * 1.1, ends[True].max() * 1.04))
         axes.invert_yaxis()

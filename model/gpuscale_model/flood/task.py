@@ -42,10 +42,11 @@ class FloodTask:
         return np.concatenate([self.split.train, self.split.held_out, self.split.unlabelled])
 
     def training_epoch(self, epoch: int) -> Batch:
-        """One pass over the labelled images in full batches. It depends on no device count."""
+        """A pass over the labelled images in full batches. It depends on no device count."""
         rng = np.random.default_rng([self.settings.seed, epoch])
-        count = len(self.split.train) // self.settings.batch * self.settings.batch
-        labelled = rng.permutation(self.split.train)[:count]
+        full = len(self.split.train) // self.settings.batch * self.settings.batch
+        labelled = np.concatenate([rng.permutation(self.split.train)[:full] for _ in range(self.settings.passes)])
+        count = len(labelled)
         plan: Batch = {"sources": labelled[:, None], "labels": self.labels[labelled].astype(np.float32)}
         if self._semi:
             unlabelled = np.resize(rng.permutation(self.split.unlabelled), count)
