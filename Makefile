@@ -7,6 +7,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo tensorflow)
 OPTIONS = $(if $(GPUS),--gpus "$$GPUS") $(if $(DATA),--data "$(patsubst ~/%,$$HOME/%,$(DATA))") $(ARGS)
+comma := ,
 export GPUS
 
 .PHONY: help strong-scaling weak-scaling paper plots gpu-check test lint benchmark
@@ -47,10 +48,15 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuscale needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# pip takes a half-unpacked package for a whole one, so an install that was cut short is done over.
+define install
+	@again=$$(test -e $(VENV)/.installing && echo --force-reinstall); touch $(VENV)/.installing; \
+		echo "Installing gpuscale[$(1)] in $(VENV)"; $(BIN)/python -m pip install --quiet $$again --editable ".[$(1)]"
+	@mv $(VENV)/.installing $@
+endef
+
 $(VENV)/.run: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]"
-	@touch $@
+	$(call install,$(EXTRA))
 
 $(VENV)/.dev: $(VENV)/.run
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	@touch $@
+	$(call install,$(EXTRA)$(comma)dev)
