@@ -153,6 +153,22 @@ def devices() -> None:
     show(describe_offer(inventory()))
 
 
+@app.command()
+def check(
+    context: Context,
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]")] = None,
+    gpus: Annotated[Text, _text('"0 1"', "The GPUs to check; the first two are used.")] = None,
+    backend: Annotated[Text, _text("tensorflow|jax", "Default: the first that is installed.")] = None,
+    data: Annotated[Text, _text("DIR", "FloodNet images. Default: generated ones.")] = None,
+    seconds: Annotated[float, typer.Option(min=1, help="How long to watch the sampler.")] = 40,
+    out: Out = None,
+) -> None:
+    """Check the GPU measurements on this machine, with the built-in trainer or COMMAND."""
+    from gpuscale.check.command import check
+
+    raise Exit(check(_given(context, "seconds"), seconds))
+
+
 def main() -> None:
     try:
         app(prog_name="gpuscale")

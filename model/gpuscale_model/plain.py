@@ -38,6 +38,9 @@ def train(
         model.add(layers.MaxPooling2D())
     for layer in [layers.Flatten(), layers.Dense(64, activation="relu"), layers.Dense(1, activation="sigmoid")]:
         model.add(layer)
+    device = str(model.weights[0].value.device).lower()
+    if os.environ.get("GPUSCALE_DEVICE_KIND") == "gpu" and "gpu" not in device and "cuda" not in device:
+        raise SystemExit(f"Keras on {backend} found no GPU, and a CPU time would pass for a GPU time.")
     model.compile(keras.optimizers.Adam(0.001), "binary_crossentropy")
 
     clock = ExitStack()

@@ -45,8 +45,8 @@ class Process:
         tty.setraw(inner)
         termios.tcsetwinsize(inner, (40, 120))
         os.set_blocking(self.terminal, False)
-        self._launched_s, self._start = time.time(), time.monotonic()
-        self._heard = self._start
+        self._launched_s, self.start = time.time(), time.monotonic()
+        self._heard = self.start
         self._events = Events(launch.run, launch.job.warmup, self._launched_s)
         self._output = Output(launch.job.epoch_pattern)
         self._keeper = subprocess.Popen(
@@ -61,7 +61,7 @@ class Process:
         os.close(inner)
         assert self._keeper.stdin and self._keeper.stdout
         self._lifeline, self.report = self._keeper.stdin, self._keeper.stdout
-        self.sampler = Sampler(launch.run, self._keeper.pid, self._meters, len(launch.cores), self._start, sink)
+        self.sampler = Sampler(launch.run, self._keeper.pid, self._meters, len(launch.cores), self.start, sink)
         self.sampler.start()
 
     @property
@@ -74,7 +74,7 @@ class Process:
         except OSError:  # Nothing more for now, or for ever.
             return False
         self._heard = time.monotonic()
-        self._log(self._output.feed(chunk, self._heard - self._start))
+        self._log(self._output.feed(chunk, self._heard - self.start))
         return bool(chunk)
 
     def poll(self) -> None:
@@ -91,7 +91,7 @@ class Process:
     def collect(self) -> None:
         """Called when the keeper has reported: nothing of the run is alive."""
         report = self.report.read().split()
-        wall_s = float(report[1]) if report else time.monotonic() - self._start
+        wall_s = float(report[1]) if report else time.monotonic() - self.start
         self.sampler.finish()
         while self.read_output():
             pass

@@ -143,7 +143,7 @@ def from_command_line(title: Literal["strong", "weak"], given: Mapping[str, Any]
     if title == "strong" and "fractions" in given:
         raise InputError("--fractions belongs to gpuscale weak. For part of the data, use --fraction.")
     kinds = ["strong"] if title == "strong" else ["weak", "size"]
-    return _request(title, [title], {}, [{"kind": kind} for kind in kinds], given)
+    return from_tables(title, [title], {}, [{"kind": kind} for kind in kinds], given)
 
 
 def from_experiment(path: Path, given: Mapping[str, Any]) -> Request:
@@ -166,7 +166,7 @@ def from_experiment(path: Path, given: Mapping[str, Any]) -> Request:
             close = difflib.get_close_matches(key.lower(), known, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
             raise InputError(f"{path}: unknown key {key}. {hint}")
-    return _request(path.stem, ["run", str(path)], shared, tables, given, path)
+    return from_tables(path.stem, ["run", str(path)], shared, tables, given, path)
 
 
 M = TypeVar("M", bound=Options)
@@ -185,7 +185,7 @@ def parse(model: type[M], values: Mapping[str, Any], in_file: Mapping[str, Path]
         raise InputError(f"{where}: {reason[0].lower()}{reason[1:]}.") from error
 
 
-def _request(
+def from_tables(
     title: str,
     words: list[str],
     shared: dict[str, Any],
@@ -193,6 +193,7 @@ def _request(
     given: Mapping[str, Any],
     file: Path | None = None,
 ) -> Request:
+    """Each table is a sweep. `given` overrides it, and it overrides `shared`."""
     in_file = {key: file for table in [shared, *tables] for key in table if file and key not in given}
 
     def part(model: type[M], values: dict[str, Any]) -> M:

@@ -1,0 +1,1 @@
+"""`gpuscale check`: holds the GPU measurements against this machine's hardware."""

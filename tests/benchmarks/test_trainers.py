@@ -1,0 +1,72 @@
+"""The trainers beside plain Keras, each in a process of its own, on two cores. The table times whole processes."""
+
+import json
+import os
+import sys
+from importlib.util import find_spec
+from statistics import median
+
+import numpy as np
+import pytest
+
+from support import DATA, needs_two_cores
+
+pytestmark = needs_two_cores
+IMAGES = [f"--data={DATA / 'floodnet'}"] if DATA.is_dir() else []
+OURS = ["gpuscale-model", "train"]
+PLAIN = [sys.executable, "-m", "gpuscale_model.plain"]
+SMALL = ["--batch=4", "--fraction=0.5"]
+GFLOP_PER_IMAGE = 0.87
+
+
+def train(machine, *words, cores=2):
+    """Milliseconds a view over the steady epochs, and peak memory in GB."""
+    events = machine.folder / "events"
+    events.write_text("")
+    machine.env["GPUSCALE_EVENTS"] = str(events)
+    pinned = sorted(os.sched_getaffinity(0))[:cores]
+    with (machine.folder / "log").open("w") as log:
+        options = {"stdout": log, "stderr": log, "preexec_fn": lambda: os.sched_setaffinity(0, pinned)}
+        _, process_status, usage = os.wait4(machine.start(*words, *IMAGES, "--epochs=4", **options).pid, 0)
+    assert process_status == 0, (machine.folder / "log").read_text()
+    epochs = [event for event in map(json.loads, events.read_text().splitlines()) if event["event"] == "epoch"]
+    return median(1000 * epoch["seconds"] / epoch["samples"] for epoch in epochs[1:]), usage.ru_maxrss / 2**20
+
+
+def test_throughput(benchmark, figure, cores):
+    commands = {
+        "supervised, TensorFlow": [*OURS, "flood-supervised", "--augment=none"],
+        "plain Keras, TensorFlow": [*PLAIN, "--backend=tensorflow"],
+        "supervised, JAX": [*OURS, "flood-supervised", "--augment=none", "--backend=jax"],
+        "plain Keras, JAX": [*PLAIN, "--backend=jax"],
+        "semi-supervised with augmentation, TensorFlow": [*OURS, "flood-semi"],
+    } | ({"plain Keras, PyTorch": [*PLAIN, "--backend=torch"]} if find_spec("torch") else {})
+    ms = benchmark.pedantic(lambda: {name: train(cores, *words, *SMALL)[0] for name, words in commands.items()})
+    for name, value in ms.items():
+        figure(name, value, "ms a view")
+    ours = ms["supervised, TensorFlow"]
+    for backend in ("TensorFlow", "JAX"):
+        figure(f"speed over plain Keras, {backend}", ms[f"plain Keras, {backend}"] / ms[f"supervised, {backend}"], "x")
+    figure("speed over the fastest plain Keras", min(v for name, v in ms.items() if "plain" in name) / ours, "x")
+    figure("cost of a semi-supervised view", ms["semi-supervised with augmentation, TensorFlow"] / ours, "x")
+
+
+def test_floor(benchmark, figure):
+    """With the threads that NumPy takes, so only on a machine of two cores is it the trainers' floor."""
+    matrix = np.ones((3000, 3000), np.float32)
+    benchmark.pedantic(np.matmul, (matrix, matrix), rounds=5, warmup_rounds=1)
+    figure("arithmetic floor", 1000 * GFLOP_PER_IMAGE / (2 * 3000**3 / 1e9 / benchmark.stats["min"]), "ms an image")
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_two_cores(benchmark, figure, cores, backend):
+    words = [*OURS, "flood-supervised", f"--backend={backend}", "--batch=16", "--fraction=0.5"]
+    one, two = benchmark.pedantic(lambda: [train(cores, *words, f"--devices={n}", cores=n)[0] for n in (1, 2)])
+    figure(f"two cores over one, {backend}", one / two, "x")
+
+
+def test_memory(benchmark, figure, cores):
+    words = [*OURS, "flood-supervised", "--batch=16", "--devices=2"]
+    peaks = benchmark.pedantic(lambda: {share: train(cores, *words, f"--fraction={share}")[1] for share in (0.25, 1)})
+    for share, peak in peaks.items():
+        figure(f"peak memory with {share:.0%} of the data", peak, "GB")

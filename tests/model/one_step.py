@@ -1,0 +1,58 @@
+"""Run by the tests, since a process can load only one back end: one_step.py BACKEND DEVICES OUT.
+
+From fixed weights it takes one step of each workload with a rate of 1, so the change in weights is the gradient.
+"""
+
+import sys
+
+import numpy as np
+
+from gpuscale_model import backends
+from gpuscale_model.flood.data import find_photos, split
+from gpuscale_model.settings import Augment, DeviceKind, Framework, Settings, Workload
+
+framework, devices, out = Framework(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+backend = backends.start(Settings(backend=framework, device_kind=DeviceKind.CPU, devices=devices))
+
+import keras  # noqa: E402
+
+from gpuscale_model.feed import Feed  # noqa: E402
+from gpuscale_model.flood.task import FloodTask  # noqa: E402
+
+photos = find_photos(None, unlabelled=True)
+images, parts, results = photos.cache(), split(photos.labels, fraction=0.125, seed=0), {}
+
+
+def first_batch(task):
+    feed = Feed(images, task.sources(), backend)
+    return feed, next(feed.batches(task.training_epoch(100), 4))
+
+
+def by_replica(value):
+    shards = [s.data for s in value.addressable_shards] if framework == "jax" else getattr(value, "values", [value])
+    return [np.asarray(shard) for shard in shards]
+
+
+for workload in Workload:
+    task = FloodTask(Settings(workload, batch=4, augment=Augment.NONE), photos.labels, parts)
+    with backend.scope():
+        network, optimizer = task.network(), keras.optimizers.SGD(1.0)
+        optimizer.build(network.trainable_variables)
+    rng = np.random.default_rng(0)
+    before = [rng.normal(0, 0.05, w.shape) if w.name == "kernel" else w.numpy() for w in network.weights]
+    network.set_weights([np.float32(weight) for weight in before])
+    feed, batch = first_batch(task)
+    step = backend.train_step(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
+    results[f"{workload} loss"] = np.asarray(step(batch, None))
+    for weight, old in zip(network.weights, before, strict=True):
+        results[f"{workload} {weight.path}"] = weight.numpy() - np.float32(old)
+results["shares"] = np.stack([share[:, 0, 0] for share in by_replica(batch["views"])])
+
+# The three ways to an augmented batch: on the host, as on a small GPU, and as on one that holds the data.
+task = FloodTask(Settings(batch=4), photos.labels, parts)
+for way, backend.memory_bytes in {"host": None, "sent": 1, "resident": 2**40}.items():
+    feed, batch = first_batch(task)
+    assert (feed.resident is not None) == (way == "resident")
+    views = backend.predict_step(network, lambda *x, f=feed: f.finish(*x)["views"])
+    results[f"views {way}"] = np.asarray(views(batch, feed.resident))
+np.savez(out, **results)

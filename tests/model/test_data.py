@@ -1,0 +1,93 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gpuscale_model import cache
+from gpuscale_model.flood.data import find_photos
+from gpuscale_model.images import decode
+from gpuscale_model.settings import InputError
+from support import DATA, needs_data
+
+
+def write(path, colour=(200, 100, 50), mode="RGB", size=(40, 30)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).convert(mode).save(path)
+    return path
+
+
+def cached(path):
+    out = np.empty((6, 8, 3), np.uint8)
+    cache.ImageCache([path], (6, 8)).read(0, out)
+    return out[0, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.JPG", "RGB"), ("a.png", "RGBA"), ("a.tiff", "RGB"), ("a.jpg", "CMYK"), ("é b.bmp", "RGB")]
+)
+def test_ordinary_files_decode_to_their_colour(tmp_path, name, mode):
+    assert cached(write(tmp_path / name, mode=mode)) == pytest.approx([200, 100, 50], abs=3)
+
+
+def test_sixteen_bits_are_scaled_not_clipped(tmp_path):
+    Image.fromarray(np.full((30, 40), 0x8000, np.uint16)).save(tmp_path / "a.png")
+    assert cached(tmp_path / "a.png") == [128] * 3
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    pixels, exif = np.zeros((6, 8, 3), np.uint8), Image.Exif()
+    pixels[0, 0], exif[0x0112] = 255, 3  # Upside down.
+    Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
+    assert np.array_equal(decode(tmp_path / "a.png", (6, 8)), pixels[::-1, ::-1])
+
+
+def test_a_truncated_image_is_named(tmp_path):
+    path = write(tmp_path / "cut.jpg", size=(400, 300))
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match=r"cut\.jpg"):
+        cached(path)
+
+
+def test_an_image_is_decoded_once_and_again_when_it_changes(tmp_path, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(cache, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    path = write(tmp_path / "a.bmp", (1, 2, 3))
+    assert cached(path) == cached(path) == [1, 2, 3]
+    assert len(decoded) == 1
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        os.utime(write(path, (4, 5, 6)), ns=(before.st_atime_ns, before.st_mtime_ns))  # Same size, same date.
+    assert cached(path) == [4, 5, 6]
+
+
+def test_two_processes_can_build_one_cache(cores):
+    for i in range(20):
+        write(cores.folder / "d" / ("flooded" if i % 2 else "non-flooded") / f"{i}.png", (i, i, i))
+    pair = [cores.start("gpuscale-model", "prepare", "flood-supervised", "--data=d", "--json") for _ in range(2)]
+    assert [json.loads(process.communicate()[0])["samples"] for process in pair] == [16, 16]
+    photos, out = find_photos(cores.folder / "d", unlabelled=False), np.empty((750, 1000, 3), np.uint8)
+    images = photos.cache()
+    for index, file in enumerate(photos.files):
+        images.read(index, out)
+        assert (out == int(file.stem)).all()
+
+
+def test_labels_come_from_folders_and_masks_and_hidden_files_are_left_out(tmp_path):
+    names = ["T/Flooded/image/a.JPG", "T/non_flooded/b.png", "T/Unlabeled/image/c.jpg"]
+    for name in [*names, "T/Flooded/mask/a_lab.png", "T/Flooded/image/._a.jpg", "Test/image/d.jpg"]:
+        write(tmp_path / name)
+    photos = find_photos(tmp_path, unlabelled=True)
+    assert {file.stem: label for file, label in zip(photos.files, photos.labels, strict=True)} == {"a": 1, "b": 0, "c": -1}
+
+
+def test_a_missing_class_is_named(tmp_path):
+    write(tmp_path / "flooded/a.jpg")
+    with pytest.raises(InputError, match="non-flooded"):
+        find_photos(tmp_path, unlabelled=False)
+
+
+@needs_data
+def test_floodnet_has_its_published_counts():
+    assert np.bincount(find_photos(DATA / "floodnet", unlabelled=True).labels + 1).tolist() == [187, 347, 51]
