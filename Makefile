@@ -10,11 +10,13 @@ OPTIONS = $(if $(GPUS),--gpus "$$GPUS") $(if $(DATA),--data "$(patsubst ~/%,$$HO
 comma := ,
 export GPUS
 
-.PHONY: help strong-scaling weak-scaling paper plots gpu-check test lint benchmark
+.PHONY: help setup strong-scaling weak-scaling paper plots gpu-check test lint benchmark
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s%s\n", $$1, $$2}'
 	@echo; sed -n '1,3s/^# //p' Makefile
+
+setup: $(VENV)/.run ## Create the environment; the other targets do so when they need it
 
 strong-scaling: $(VENV)/.run ## The same work on more devices
 	@$(BIN)/gpuscale strong $(OPTIONS)
@@ -27,9 +29,11 @@ paper: $(VENV)/.run ## The flood paper's protocol: its Figures 4 to 7
 
 plots: $(VENV)/.run ## Figures and reports of every study in results/, again from the CSV files
 	@find results -name study.json | sort | { status=0; while read -r study; do \
-		$(BIN)/gpuscale report "$${study%/*}" $(ARGS) || [ $$? = 1 ] || status=2; done; exit $$status; }
+		$(BIN)/gpuscale report "$${study%/*}" $(ARGS) || status=$$?; done; exit $$status; }
 
 gpu-check: ## Check the measurements on this machine's GPUs; installs nothing
+	@test -e $(VENV)/.run || nvidia-smi -L >/dev/null 2>&1 || \
+		{ echo "Error: There is no GPU to check: nvidia-smi is missing or lists none." >&2; exit 2; }
 	@PYTHONPATH="$(CURDIR)/bench:$(CURDIR)/model$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m gpuscale check $(OPTIONS)
 
@@ -46,7 +50,7 @@ benchmark: $(VENV)/.dev ## Time the trainers beside plain Keras, and the harness
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuscale needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 # pip takes a half-unpacked package for a whole one, so an install that was cut short is done over.
 define install

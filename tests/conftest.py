@@ -26,7 +26,9 @@ def drivers(tmp_path_factory):
     for age in ("NEW", "OLD"):
         (folder / age).mkdir()
         flags = ["-shared", "-fPIC", f"-D{age}", "-Wl,-soname,libnvidia-ml.so.1"]
-        subprocess.run(["cc", *flags, "-o", folder / age / "libnvidia-ml.so.1", ROOT / "tests/fakes/nvml.c"], check=True)
+        subprocess.run(
+            ["cc", *flags, "-o", folder / age / "libnvidia-ml.so.1", ROOT / "tests/fakes/nvml.c"], check=True
+        )
     return folder
 
 

@@ -10,6 +10,7 @@ from support import made_run, planned, pool
 
 STUDIES = 2000
 CASES = [(shape, noise) for shape in ("normal", "skewed") for noise in (0.01, 0.02, 0.05)] + [("drift", 0.01)]
+CASES += [("uneven", 0.02)]
 DRIFT_PER_ROUND = 0.01
 
 
@@ -50,6 +51,7 @@ def _launch(study, shape, noise, rng):
     for point, repeat in schedule:
         levels.append(1 + DRIFT_PER_ROUND * len(runs) / len(study.points) * (shape == "drift"))
         error = rng.expovariate(1) - 1 if shape == "skewed" else rng.gauss()
+        error *= 3 if shape == "uneven" and point == len(study.points) - 1 else 1
         seconds = true_s(study.points[point].devices) * levels[-1] * (1 + noise * error)
         jitter = [rng.gauss(0, noise) for _ in range(5)]
         runs.append(made_run(study, point, [seconds * (1 + each - sum(jitter) / 5) for each in jitter], repeat))

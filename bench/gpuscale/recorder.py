@@ -23,7 +23,6 @@ class Record:
     devices: int | None = None
     loss: SupportsFloat | None = None
     input_wait_s: float | None = None
-    metrics: Mapping[str, SupportsFloat] | None = None
 
 
 def epoch(samples: int | None = None, *, devices: int | None = None) -> AbstractContextManager[Record]:
@@ -67,10 +66,12 @@ def _write(event: Mapping[str, object]) -> None:
 def _wait_for_devices() -> None:
     """Frameworks return before the device has finished, so a clock read alone would time the queueing."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    if (tf := sys.modules.get("tensorflow")) and tf.executing_eagerly():
-        tf.test.experimental.sync_devices()
-    # Asking JAX for its arrays would start its GPU client, and Keras imports JAX even when it is not used.
+        for device in filter(torch.cuda.memory_reserved, range(torch.cuda.device_count())):
+            torch.cuda.synchronize(device)
+    # A framework is often imported and not used, and waiting for it would start it and take GPU memory.
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    if eager and getattr(eager.context_safe(), "_initialized", False) and eager.executing_eagerly():
+        sys.modules["tensorflow"].test.experimental.sync_devices()
     if (bridge := sys.modules.get("jax._src.xla_bridge")) and bridge.backends_are_initialized():
         jax = sys.modules["jax"]
         jax.block_until_ready(jax.live_arrays())

@@ -38,7 +38,7 @@ def resume(folder: Path) -> int:
     study = read_study(folder)
     if study.imported:
         raise InputError(f"{folder} was imported, so there is nothing to run. Use: gpuscale report {folder}")
-    _refuse_other_hardware(study)
+    _refuse_other_conditions(study)
     if not (directory := locate(folder, study.directory)).is_dir():
         raise InputError(f"The study's commands ran in {directory}, which is gone. Restore it, or start a new study.")
     for job in study.jobs:
@@ -52,12 +52,11 @@ def resume(folder: Path) -> int:
 def destination(title: str, out: Path | None, plots: Path | None) -> tuple[Path, Path]:
     name = f"{title}-{datetime.now():%Y%m%d-%H%M%S}"
     folder, plots = out or Path("results", name), plots or (out / "plots" if out else Path("plots", name))
+    for option, path in {"--out": folder, "--plots": plots}.items():
+        nearest = next(each for each in (path, *path.absolute().parents) if os.access(each, os.F_OK))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise InputError(f"Cannot write in {path}: {nearest} is not a folder open to you. Choose another {option}.")
     writer.refuse_existing(folder)
-    if (
-        not os.access(parent := next(p for p in (plots, *plots.absolute().parents) if p.exists()), os.W_OK)
-        or parent.is_file()
-    ):
-        raise InputError(f"Cannot write figures in {plots}. Choose another --plots.")
     return folder, plots
 
 
@@ -91,10 +90,11 @@ def locate(folder: Path, stored: str) -> Path:
     return (folder / reveal(stored)).resolve()
 
 
-def _refuse_other_hardware(study: Study) -> None:
+def _refuse_other_conditions(study: Study) -> None:
     here = inventory()
-    present = {(device.id, device.name) for device in (*here.gpus.values(), *here.cores)}
-    absent = [f"{d.name} {d.id}" for d in study.pool.devices if (d.id, d.name) not in present]
+    same = {"id", "name", "number"} if study.numeric_ids else {"id", "name"}
+    present = [device.model_dump(include=same) for device in (*here.gpus.values(), *here.cores)]
+    absent = [f"{d.name} {d.id}" for d in study.pool.devices if d.model_dump(include=same) not in present]
     now = machine.describe() if here.cores else {}
     absent += [f"{key} {study.machine[key]}" for key in ("cpu", "cpu threads") if now.get(key) != study.machine[key]]
     if absent:
@@ -102,6 +102,14 @@ def _refuse_other_hardware(study: Study) -> None:
             f"This is not the hardware that the study began on: it lacks {absent[0]}. "
             "Times from two machines do not mix. Resume it there, or start a new study."
         )
+    then = study.environment | {"the driver": study.machine.get("driver")}
+    now = machine.environment() | {"the driver": now.get("driver", "")}
+    for name in sorted((then.keys() | now.keys()) - {"CUDA_VISIBLE_DEVICES"}):
+        if (then.get(name) or "") != now.get(name, ""):
+            raise InputError(
+                f"{name} was {then.get(name) or 'unset'} when the study began, and is {now.get(name) or 'unset'} now. "
+                "That can change the times. Set it back, or start a new study."
+            )
 
 
 def _measure(folder: Path, greeting: str) -> int:

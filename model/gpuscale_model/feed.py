@@ -10,7 +10,6 @@ from keras import ops
 
 from gpuscale_model.backends import Backend, Batch, Tensor
 from gpuscale_model.cache import ImageCache, cores
-from gpuscale_model.flood.data import Indices
 from gpuscale_model.views import change_on_device, change_on_host
 
 _AHEAD = 2  # Batches being prepared beyond the one in use.
@@ -24,14 +23,16 @@ class Feed:
     fit there, and that are sent ahead as uint8 if not.
     """
 
-    def __init__(self, images: ImageCache, sources: Indices, backend: Backend) -> None:
+    def __init__(self, images: ImageCache, backend: Backend) -> None:
         self.wait_s = 0.0
-        self._images, self._backend, self._sources = images, backend, np.unique(sources)
+        self._images, self._backend = images, backend
         self._batchers, self._readers = ThreadPoolExecutor(_AHEAD), ThreadPoolExecutor(cores())
         self._on_device = backend.memory_bytes is not None
+        self._views = backend.fuse(self._make_views) if self._on_device else self._make_views
         self.resident: Tensor | None = None
-        if len(self._sources) * np.prod(images.shape) <= (backend.memory_bytes or 0) * _RESIDENT_SHARE:
-            self.resident = backend.replicate(self._read({"sources": self._sources[:, None]})[:, 0])
+        # All the images or none, so that every fraction of a sweep is fed in the same way.
+        if len(images) * np.prod(images.shape) <= (backend.memory_bytes or 0) * _RESIDENT_SHARE:
+            self.resident = backend.replicate(self._read({"sources": np.arange(len(images))[:, None]})[:, 0])
 
     def batches(self, plan: Batch, size: int) -> Iterator[Batch]:
         """Nothing is prepared before the first batch is asked for, so an epoch's time holds all its input."""
@@ -47,11 +48,12 @@ class Feed:
 
     def finish(self, batch: Batch, resident: Tensor | None) -> Batch:
         """The part of making views that runs inside the step."""
+        return batch | {"views": self._views(batch, resident)}
+
+    def _make_views(self, batch: Batch, resident: Tensor | None) -> Tensor:
         views = batch["views"] if resident is None else ops.take(resident, batch["sources"], axis=0)
         views = ops.reshape(views, (-1, views.shape[1], *self._images.shape))
-        if "warps" in batch:
-            views = change_on_device(views, batch["warps"], batch["noise"])
-        return batch | {"views": views}
+        return change_on_device(views, batch["warps"], batch["noise"]) if "warps" in batch else views
 
     def _take(self, pending: deque[Future[Batch]]) -> Batch:
         start = time.perf_counter()
@@ -61,7 +63,7 @@ class Feed:
 
     def _prepare(self, rows: Batch) -> Batch:
         if self.resident is not None:
-            return self._backend.shard(rows | {"sources": np.searchsorted(self._sources, rows["sources"])})
+            return self._backend.shard(rows)
         on_host = {"sources"} if self._on_device else {"sources", "warps", "noise"}
         views = self._read({name: values for name, values in rows.items() if name in on_host})
         rest = {name: values for name, values in rows.items() if name not in on_host}

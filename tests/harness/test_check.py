@@ -33,7 +33,12 @@ def test_agreeing_measurements_pass(gpus):
 def test_each_disagreement_fails_and_what_is_not_reported_is_skipped(gpus):
     gpus.env["FAKE_NVML_COUNTER"] = "120"
     results = checked(gpus, "40, 4000, [N/A]", code=1)
-    assert [results[name] for name in ("util_pct", "memory_mb", "power_w", "energy")] == ["FAIL", "FAIL", "skipped", "FAIL"]
+    assert [results[name] for name in ("util_pct", "memory_mb", "power_w", "energy")] == [
+        "FAIL",
+        "FAIL",
+        "skipped",
+        "FAIL",
+    ]
 
 
 def test_a_trainer_that_dies_is_quoted(gpus):

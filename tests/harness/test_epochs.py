@@ -38,7 +38,9 @@ def test_a_row_is_given_once_the_next_epoch_begins_and_again_for_a_late_rank():
     assert [(row.epoch, row.seconds) for row in events.new_rows(final=False)] == [(0, 3)]
 
 
-@pytest.mark.parametrize("line", [b"\xff", b"[]", b'{"event": "epoch", "epoch": 0, "seconds": -1}', pytest.param(b"x" * 2**21, id="long")])
+@pytest.mark.parametrize(
+    "line", [b"\xff", b"[]", b'{"event": "epoch", "epoch": 0, "seconds": -1}', pytest.param(b"x" * 2**21, id="long")]
+)
 def test_a_bad_line_is_counted_and_harms_no_other(line):
     events = Events(1, 0, 0)
     events.feed(line + b"\n" + lines({"epoch": 0, "seconds": 2, "loss": math.nan}), 5)
@@ -78,6 +80,10 @@ def test_other_numbers_called_epoch_are_ignored():
 
 def test_every_tenth_epoch_gives_the_time_of_one():
     assert gaps("epoch 10\n", "epoch 20\n", "epoch 30\n") == [0.1, 0.3]
+
+
+def test_numbers_held_back_by_a_pipe_are_no_epochs():
+    assert gaps("starting\n", "Epoch 1\nEpoch 2\nEpoch 3\n") == []
 
 
 def test_a_pattern_finds_other_words():

@@ -42,6 +42,14 @@ def test_a_failing_point_is_recorded_and_given_up_and_the_study_goes_on(gpus, fa
     assert "<script>" not in (gpus.out / "report.html").read_text()
 
 
+def test_a_study_in_which_only_the_cpu_baseline_ran_is_still_reported(gpus):
+    gpus.run(
+        "gpuscale", "strong", "--cpu-baseline", "--out=out", "--", "sh", "-c", 'test -z "$CUDA_VISIBLE_DEVICES"', code=1
+    )
+    assert [row["valid"] for row in gpus.rows("summary")] == ["1", "0", "0"]
+    assert "Failed runs" in (gpus.out / "report.html").read_text()
+
+
 def test_a_flood_of_bytes_that_are_not_text_harms_nothing(gpus):
     gpus.study("--gpus 0 --repeats 1 --epochs 4", "--fault flood --say output --work 0.2")
     assert gpus.column("summary", "epoch_s") == pytest.approx([0.2], abs=0.05)
@@ -70,6 +78,16 @@ def test_a_signal_leaves_no_process_of_the_run_and_touches_no_other(gpus, number
             assert bystander.poll() is None
         finally:
             bystander.kill()
+
+
+def test_a_killed_keeper_leaves_no_trainer_beside_the_next_run(gpus):
+    harness = gpus.start(*gpus.words("--gpus 0 --repeats 1", "--spawn pids --fault hang"))
+    wait_until(lambda: len(spawned(gpus)) >= 2)
+    time.sleep(1.5)
+    psutil.Process(harness.pid).children()[0].kill()
+    harness.communicate()
+    assert not alive(spawned(gpus))
+    assert [row["status"] for row in gpus.rows("runs")] == ["interrupted"]
 
 
 def test_a_closed_terminal_ends_the_run(gpus):
@@ -109,6 +127,8 @@ def test_resume_refuses_other_hardware_and_adds_nothing_to_a_whole_study(gpus):
     gpus.study("--repeats 1")
     gpus.run("gpuscale", "resume", gpus.out)
     assert len(gpus.rows("runs")) == 2
+    gpus.env["NCCL_P2P_DISABLE"] = "1"
+    assert "NCCL_P2P_DISABLE was unset" in gpus.run("gpuscale", "resume", gpus.out, code=2)
     gpus.env["FAKE_NVML_MIXED"] = "1"
     assert "not the hardware" in gpus.run("gpuscale", "resume", gpus.out, code=2)
 
@@ -155,7 +175,8 @@ def test_a_full_disk_stops_the_study_and_loses_nothing(gpus):
 
 def test_no_secret_or_home_directory_reaches_the_folder(cores):
     secrets = {"HF_TOKEN": "hf_abcdef123456", "WANDB_API_KEY": "0123456789abcdef", "DB": "pg://me:hunter22@db/x"}
-    cores.env |= secrets | {"HOME": str(cores.folder), "MPLCONFIGDIR": str(cores.folder / "mpl")}
+    (cores.folder / "link").symlink_to(cores.folder)
+    cores.env |= secrets | {"HOME": str(cores.folder / "link")}
     script = 'env; echo "$0" >> received; test -e mended'
     words = ["--counts=1", "--repeats=1", "--out=out", "--", "sh", "-c", script, secrets["HF_TOKEN"]]
     cores.run("gpuscale", "strong", *words, code=1)

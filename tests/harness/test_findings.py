@@ -15,7 +15,9 @@ def analysed(study=None, seconds=lambda repeat: [5.5] * 4, **fault):
     """A healthy strong study, but for what is planted in its 2-GPU runs."""
     study = study or planned()
     runs = [made_run(study, 0, [10 + r / 100] * 4, r, gpus(90), devices_used=1) for r in range(3)]
-    return analyse_runs(study, runs + [made_run(study, 1, seconds(r), r, **{"gpus": gpus(85, 80)} | fault) for r in range(3)])
+    return analyse_runs(
+        study, runs + [made_run(study, 1, seconds(r), r, **{"gpus": gpus(85, 80)} | fault) for r in range(3)]
+    )
 
 
 def found(analysis):
@@ -32,6 +34,7 @@ def found(analysis):
         {"devices_used": 2, "other_processes": 0},
         {"epoch": {"samples": 1002, "loss": 0.3, "input_wait_s": 0.5}},
         {"cpu_pct": 99},
+        {"epoch": {"input_wait_s": 3}},
     ],
 )
 def test_a_healthy_study_has_no_finding(healthy):
@@ -49,7 +52,7 @@ def test_a_healthy_study_has_no_finding(healthy):
         ("no-epochs", "invalid", {"seconds": lambda repeat: []}),
         ("no-epochs", "invalid", {"timing": "process"}),
         ("slowdown", "warning", {"seconds": lambda repeat: [11] * 4}),
-        ("input-bound", "warning", {"epoch": {"input_wait_s": 3}}),
+        ("input-bound", "warning", {"epoch": {"input_wait_s": 3}, "gpus": gpus(40, 40)}),
         ("input-bound", "warning", {"gpus": gpus(30, 30), "cpu_pct": 98}),
         ("throttled", "warning", {"gpus": gpus(90, 90, slowed_share=0.4)}),
         ("throttled", "note", {"gpus": gpus(90, 90, capped_share=0.9)}),

@@ -10,7 +10,10 @@ CLEAN = "workload,devices,fraction,epoch_s\na,1,0.25,1200.5\na,2,0.5,1300\n"
 def read(tmp_path, text, scaling="weak"):
     (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     study, rows = read_table(tmp_path / "t.csv", scaling, "gpu")
-    return [(study.job(r.point).name, study.points[r.point].devices, study.points[r.point].fraction, r.epoch_s) for r in rows]
+    return [
+        (study.job(r.point).name, study.points[r.point].devices, study.points[r.point].fraction, r.epoch_s)
+        for r in rows
+    ]
 
 
 def imported(machine, text, *options, name="out", code=0):
@@ -49,6 +52,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text):
         ("devices,epoch_s,fraction\n1,1,25\n", "25%"),
         ("devices,epoch_s,fraction\n2,1,0.5\n2,2,1\n", "sweep column"),
         ("devices,epoch_s,samples_per_s\n1,1,\n2,,5\n", "only one has"),
+        ("devices,epoch_s,fraction\n1,1,1\n2,1,1\n", "in proportion to the devices"),
         ("devices,seconds\n1,1\n", "needs a header"),
         ("devices,epoch_s\n", "no measurements"),
         (CLEAN.encode("utf-16"), "UTF-8"),

@@ -97,7 +97,9 @@ def test_the_paper_experiment_is_the_papers_protocol():
 
 
 def test_an_experiment_saved_on_windows_works_and_options_override_it(tmp_path):
-    text = '\ufeffepochs = 2\r\ntimeout = "2m"\r\n[[sweep]]\r\nkind = "strong"\r\ncommand = "a \'b c\'"\r\nwarmup = 3\r\n'
+    text = (
+        '\ufeffepochs = 2\r\ntimeout = "2m"\r\n[[sweep]]\r\nkind = "strong"\r\ncommand = "a \'b c\'"\r\nwarmup = 3\r\n'
+    )
     (job,) = experiment(tmp_path, text, epochs="7").jobs
     assert (job.command, job.epochs, job.warmup, job.timeout_s) == (("a", "b c"), 7, 3, 120)
 
@@ -110,6 +112,7 @@ def test_an_experiment_saved_on_windows_works_and_options_override_it(tmp_path):
         ('[[sweep]]\nkind = "size"\nfractions = [2]', r"e.toml: fractions = \[2\]"),
         ('[[sweep]]\nkind = "strong"\n[[sweep]]\nkind = "strong"', "Give one of them a name"),
         ("[[sweep]]\nepochs = 1", "needs kind"),
+        ('[[sweep]]\nkind = "size"\nexplain = true', "explain does nothing in a size sweep"),
         ("epochs = 1", "no .*sweep"),
         ("epochs =", "not TOML"),
     ],

@@ -17,7 +17,9 @@ def test_make_measures_a_known_law_on_two_gpus(gpus):
     gpus.env["FAKE_NVML_GPUS"] = "4"
     trainer = shlex.join([*TRAINER, "--work", "0.5", "--serial", "0.2", "--note", str(gpus.folder / "notes")])
     arguments = f"ARGS=--out {gpus.out} --repeats 2 --epochs 4 --price 3.6 -- {trainer}"
-    said = gpus.run("make", "-o", f"{BIN.parent}/.run", f"VENV={BIN.parent}", "strong-scaling", "GPUS=0 1", arguments, cwd=ROOT)
+    said = gpus.run(
+        "make", "-o", f"{BIN.parent}/.run", f"VENV={BIN.parent}", "strong-scaling", "GPUS=0 1", arguments, cwd=ROOT
+    )
     assert str(gpus.out / "report.html") in said
     assert {note["env"]["CUDA_VISIBLE_DEVICES"] for note in gpus.notes()} == {uuid(0), f"{uuid(0)},{uuid(1)}"}
     assert gpus.column("summary", "speedup") == pytest.approx([1, 1 / 0.6])

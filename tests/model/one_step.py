@@ -24,7 +24,7 @@ images, parts, results = photos.cache(), split(photos.labels, fraction=0.125, se
 
 
 def first_batch(task):
-    feed = Feed(images, task.sources(), backend)
+    feed = Feed(images, backend)
     return feed, next(feed.batches(task.training_epoch(100), 4))
 
 
@@ -42,8 +42,8 @@ for workload in Workload:
     before = [rng.normal(0, 0.05, w.shape) if w.name == "kernel" else w.numpy() for w in network.weights]
     network.set_weights([np.float32(weight) for weight in before])
     feed, batch = first_batch(task)
-    step = backend.train_step(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
-    results[f"{workload} loss"] = np.asarray(step(batch, None))
+    step = backend.train_steps(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
+    results[f"{workload} loss"] = np.asarray(step([batch], None)[0])
     for weight, old in zip(network.weights, before, strict=True):
         results[f"{workload} {weight.path}"] = weight.numpy() - np.float32(old)
 results["shares"] = np.stack([share[:, 0, 0] for share in by_replica(batch["views"])])

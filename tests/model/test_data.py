@@ -79,7 +79,11 @@ def test_labels_come_from_folders_and_masks_and_hidden_files_are_left_out(tmp_pa
     for name in [*names, "T/Flooded/mask/a_lab.png", "T/Flooded/image/._a.jpg", "Test/image/d.jpg"]:
         write(tmp_path / name)
     photos = find_photos(tmp_path, unlabelled=True)
-    assert {file.stem: label for file, label in zip(photos.files, photos.labels, strict=True)} == {"a": 1, "b": 0, "c": -1}
+    assert {file.stem: label for file, label in zip(photos.files, photos.labels, strict=True)} == {
+        "a": 1,
+        "b": 0,
+        "c": -1,
+    }
 
 
 def test_a_missing_class_is_named(tmp_path):

@@ -14,7 +14,9 @@ def stepped(tmp_path_factory):
     @functools.cache
     def step(backend, devices):
         out = tmp_path_factory.mktemp("step") / "out.npz"
-        subprocess.run([sys.executable, Path(__file__).with_name("one_step.py"), backend, str(devices), out], check=True)
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("one_step.py"), backend, str(devices), out], check=True
+        )
         return dict(np.load(out))
 
     return step

@@ -39,9 +39,15 @@ def compare(base: Analysis, new: Analysis) -> tuple[list[Change], list[str]]:
     changes = [_change(*before[key], *after[key]) for key in shared]
     hardware = [{device.name for device in each.study.pool.devices} for each in (base, new)]
     data = [{job.data.fingerprint for job in each.study.jobs if job.data} for each in (base, new)]
+    timing, setup = (
+        [{getattr(run.row, column) for point in each.points for run in point.runs} for each in (base, new)]
+        for column in ("timing", "setup")
+    )
     notes = {
         "The studies ran on different hardware.": hardware[0] != hardware[1],
         "The studies used different data.": data[0] != data[1],
+        "Epochs were timed in different ways, which can look like a change.": timing[0] != timing[1],
+        "The trainers' versions or settings differ.": setup[0] != setup[1],
         "The batch sizes differ.": any(before[key][1].point.batch != after[key][1].point.batch for key in shared),
         "Points that only one study has, or that are invalid in BASE, are left out.": len(shared) < len(before | after),
         "Changes without an interval rest on single values.": any(c.time and c.time.variance is None for c in changes),

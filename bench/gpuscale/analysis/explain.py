@@ -85,7 +85,7 @@ def _groups(together: Measured) -> list[dict[str, float]]:
     for runs in (runs for runs in by_group.values() if len(runs) == together.devices):
         start_s = max(run.row.launched_s + run.epochs[0].start_s for run in runs)
         end_s = min(run.row.launched_s + run.epochs[-1].start_s + run.epochs[-1].seconds for run in runs)
-        inside = {run.row.device_ids: _inside(run, start_s, end_s) for run in runs}
+        inside = {str(run.row.device_ids): _inside(run, start_s, end_s) for run in runs}
         if all(inside.values()):
             groups.append({device: fmean(seconds) for device, seconds in inside.items()})
     return groups

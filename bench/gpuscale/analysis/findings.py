@@ -53,14 +53,13 @@ class Case:
 
 def idle_gpu(case: Case) -> Verdict:
     by_gpu: dict[str, list[float]] = defaultdict(list)
-    # NVML's window is up to a second long, so it cannot speak for less.
-    for run in (run for run in case.point.runs if sum(epoch.seconds for epoch in run.timed) >= 1):
-        for gpu in run.gpus:
-            by_gpu[case.gpu(gpu.uuid)] += [] if gpu.util_pct is None else [gpu.util_pct]
-    busy = {name: fmean(values) for name, values in by_gpu.items() if values}
+    for gpu in (gpu for run in case.point.runs for gpu in run.gpus if gpu.util_pct is not None):
+        by_gpu[case.gpu(gpu.uuid)].append(gpu.util_pct or 0)
+    busy = {name: fmean(values) for name, values in by_gpu.items()}
     most = max(busy.values(), default=0)
-    # A small model may keep all its GPUs a few per cent busy, and still be using them.
-    idle = [name for name, pct in busy.items() if pct < 1 or (pct < IDLE_PCT and most > 4 * pct)]
+    # A small model may keep all its GPUs a few per cent busy, and a brief run may end before NVML shows it.
+    unused = most < 1 and not case.point.is_brief
+    idle = [name for name, pct in busy.items() if unused or (pct < IDLE_PCT and most > max(IDLE_PCT, 4 * pct))]
     if not idle:
         return None
     evidence = "; ".join(f"{name}: {pct:.0f}% busy" for name, pct in busy.items())
@@ -91,7 +90,8 @@ def work_mismatch(case: Case) -> Verdict:
     share = point.point.fraction / first.point.fraction
     expected = first.samples * share
     if kind == "size":  # Full batches make the counts step, so only a count that stands still is wrong.
-        wrong = share >= 2 and point.samples <= first.samples
+        still = len({other.samples for other in counted}) == 1
+        wrong = share > 1 and (still or (share >= 2 and point.samples <= first.samples))
     else:
         wrong = abs(point.samples / expected - 1) > WORK_TOLERANCE * (1 if share == 1 else 4)
     if not wrong:
@@ -142,6 +142,8 @@ def bad_events(case: Case) -> Verdict:
 def input_bound(case: Case) -> Verdict:
     point, wait_s = case.point, phases(case.point).input_wait_s
     cpu_pct, util_pct = average(run.cpu_pct for run in point.runs), point.util_pct
+    if point.kind == "gpu" and util_pct and util_pct >= 80:  # The host's waiting then overlaps the GPU's work.
+        return None
     if wait_s and point.epoch_s and (share := wait_s / point.epoch_s.value) > INPUT_SHARE:
         evidence = f"{share:.0%} of an epoch went on waiting for input (limit {INPUT_SHARE:.0%})"
     elif wait_s is None and point.kind == "gpu" and util_pct and util_pct < 50 and cpu_pct and cpu_pct > 90:

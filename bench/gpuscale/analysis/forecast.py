@@ -32,14 +32,14 @@ class Laws:
     serial_fraction: float
     """Amdahl's for a strong sweep, Gustafson's for a weak one."""
     karp_flatt: dict[int, float]
+    """By device count. It presumes fixed work, so a weak sweep has none."""
     with_communication: tuple[float, float] | None
     """s and c of T(N) / T(1) = s + (1 - s) / N + c log2 N, given four points."""
 
 
-def fit_laws(curve: Curve) -> Laws | None:
+def fit_laws(curve: Curve) -> Laws:
+    """To a curve of at least two device counts."""
     counts, speedups, _ = _measurements(curve)
-    if len(counts) < 2:
-        return None
     n, speedup = counts[1:], speedups[1:]
     # Each law is linear in its parameters, and each point is weighed by its relative error.
     serial, excess = (1 - 1 / n) * speedup, 1 - speedup / n
@@ -51,7 +51,7 @@ def fit_laws(curve: Curve) -> Laws | None:
 
         s, c = nnls(np.column_stack([serial, np.log2(n) * speedup]), excess)[0]
         both = float(s), float(c)
-    karp_flatt = dict(zip(map(int, n), map(float, excess / serial), strict=True))
+    karp_flatt = dict(zip(map(int, n), map(float, excess / serial), strict=True)) if strong else {}
     return Laws(float(slope @ loss / (slope @ slope)), karp_flatt, both)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from scipy.special import stdtrit
+from scipy.special import fdtri, stdtrit
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,11 @@ def mean(values: Sequence[float], spread: Spread | None = None) -> Estimate:
         return Estimate(average, _variance(values) / count if count > 1 else None, count - 1)
     if count < 2:
         return Positive(average)
-    variance = max(_variance(values), spread.variance * average**2)
-    return Positive(average, variance / count, max(spread.freedom, count - 1))
+    own, others = _variance(values) / average**2, spread.freedom - (count - 1)
+    rest = (spread.variance * spread.freedom - own * (count - 1)) / max(1, others)
+    # A point that is clearly noisier than the rest (by an F test) can learn nothing of its spread from them.
+    apart = others < 1 or own > rest * fdtri(count - 1, others, 0.95)
+    return Positive(average, max(own, spread.variance) * average**2 / count, count - 1 if apart else spread.freedom)
 
 
 def ratio(above: Estimate, below: Estimate) -> Estimate:

@@ -57,6 +57,11 @@ class Measured:
         return average(gpu.util_pct for run in self.runs for gpu in run.gpus)
 
     @property
+    def is_brief(self) -> bool:
+        """NVML averages over up to a second, so it cannot speak for less."""
+        return self.kind == "gpu" and any(0 < sum(epoch.seconds for epoch in run.timed) < 1 for run in self.runs)
+
+    @property
     def energy_j(self) -> float | None:
         """Of an epoch, over all the GPUs; nothing if one of them cannot say."""
         metered = [run for run in self.runs if run.gpus and all(gpu.power_w for gpu in run.gpus)]

@@ -1,7 +1,7 @@
 """The whole analysis of one study."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from gpuscale.analysis import findings
@@ -10,6 +10,7 @@ from gpuscale.analysis.findings import Case, Finding
 from gpuscale.analysis.runs import Run, successful_runs
 from gpuscale.analysis.scaling import Curve, Measured, measure_points
 from gpuscale.measure.records import ImportedRow
+from gpuscale.plan.rounds import Schedule, Slot
 from gpuscale.plan.study import Study
 from gpuscale.results.reader import Results
 
@@ -21,6 +22,7 @@ class Analysis:
     curves: Sequence[Curve]
     findings: Sequence[Finding]
     breakdowns: Sequence[Breakdown]
+    failed: Collection[Slot] = ()
 
     @property
     def is_valid(self) -> bool:
@@ -29,6 +31,14 @@ class Analysis:
     def imprecise(self) -> set[int]:
         precision = self.study.precision
         return {point for curve in self.curves for point in curve.imprecise(precision)} if precision else set()
+
+    def spent_budget(self) -> bool:
+        """Whether the schedule would start no further round."""
+        schedule = Schedule(self.study, self.imprecise)
+        for point in self.points:
+            for run in {run.row.group or run.row.run: run for run in point.runs}.values():
+                schedule.restore((point.id, run.row.repeat), "ok", run.row.wall_s)
+        return not schedule.affords(sorted(self.imprecise()))
 
     def missing(self) -> int:
         """How many of the planned launches have not succeeded."""
@@ -39,12 +49,14 @@ class Analysis:
                 sizes[run.row.group or run.row.run].append(run.row.repeat)
             width = point.devices if point.point.role == "side-by-side" else 1
             done = {repeats[0] for repeats in sizes.values() if len(repeats) == width}
-            total += len(set(range(self.study.repeats(point.id))) - done)
+            due = {*range(self.study.repeats(point.id)), *(repeat for at, repeat in self.failed if at == point.id)}
+            total += len(due - done)
         return total
 
 
 def analyse(results: Results) -> Analysis:
-    return analyse_runs(results.study, successful_runs(results), results.imported)
+    failed = {(run.point, run.repeat) for run in results.runs if run.status not in ("ok", "interrupted")}
+    return replace(analyse_runs(results.study, successful_runs(results), results.imported), failed=failed)
 
 
 def analyse_runs(study: Study, runs: Sequence[Run], imported: Sequence[ImportedRow] = ()) -> Analysis:

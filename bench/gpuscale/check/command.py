@@ -10,7 +10,7 @@ from typing import Any
 from gpuscale import studies
 from gpuscale.analysis.study import Analysis, analyse
 from gpuscale.check import judge
-from gpuscale.check.probe import Probe
+from gpuscale.check.probe import TIMEOUT_S, Probe
 from gpuscale.errors import InputError
 from gpuscale.measure.devices import choose_pool, inventory
 from gpuscale.measure.jobs import build_caches, find_jobs
@@ -25,7 +25,6 @@ from gpuscale.results.reader import read_results
 _BATCH = 32
 _EPOCH_S = 0.6
 _PROBE_PASSES = 4
-_TIMEOUT_S = 90
 
 
 def check(given: Mapping[str, Any], seconds: float) -> int:
@@ -36,14 +35,16 @@ def check(given: Mapping[str, Any], seconds: float) -> int:
     folder, _ = studies.destination("gpu-check", Path(given.pop("out")) if "out" in given else None, None)
     installed = [name for name in ("tensorflow", "jax", "torch") if find_spec(name)]
     own = [name for name in installed if name != "torch"]
-    shared: dict[str, Any] = {"cpu_baseline": False, "timeout": _TIMEOUT_S, "counts": [1]}
+    shared: dict[str, Any] = {"cpu_baseline": False, "timeout": TIMEOUT_S, "counts": [1]}
     if "command" not in given:
         shared |= {"workload": "flood-supervised", "backend": (own or ["tensorflow"])[0], "batch": _BATCH}
+    # As shared settings, these apply only to the sweeps that can use them.
+    shared |= {key: given.pop(key) for key in ("data", "backend") if key in given}
 
     def request(name: str, options: dict[str, Any], *sweeps: dict[str, Any]) -> Request:
         return from_tables(name, ["check"], shared | options | {"out": folder / name}, list(sweeps), given)
 
-    first = request("probe", {"epochs": 10**6, "passes": _PROBE_PASSES}, {"kind": "strong"})
+    first = request("probe", {"epochs": 10**6, "passes": _PROBE_PASSES}, {"kind": "size", "fractions": [1]})
     pool = choose_pool(first.options.gpus, here)
     study = plan(first, find_jobs(first.sweeps), pool)
     build_caches(study.jobs, Path())
@@ -56,11 +57,10 @@ def check(given: Mapping[str, Any], seconds: float) -> int:
     options = {"passes": passes, "counts": [1, min(2, len(pool.devices))], "repeats": 2, "fractions": [0.5, 1]}
     outcomes += judge.studies(_study(request("scaling", options, *({"kind": k} for k in ("strong", "weak", "size")))))
     if "command" not in given:
-        data = [f"--data={given['data']}"] if "data" in given else []
+        data = [f"--data={shared['data']}"] if "data" in shared else []
         plain = [sys.executable, "-m", "gpuscale_model.plain", *data, "--batch={batch}", "--epochs={epochs}"]
         sweeps: list[dict[str, Any]] = [{"name": f"gpuscale on {name}", "backend": name} for name in own]
         sweeps += [{"name": judge.PLAIN + n, "command": [*plain, f"--backend={n}"], "epochs": 12} for n in installed]
-        given.pop("backend", None)
         peers = request("throughput", {"passes": passes, "repeats": 1, "kind": "strong", "augment": "none"}, *sweeps)
         outcomes += judge.throughputs(_study(peers))
 

@@ -23,7 +23,7 @@ _TOLERANCES = {"util_pct": (10, 0), "memory_mb": (100, 0.05), "power_w": (5, 0.1
 @dataclass(frozen=True)
 class Outcome:
     check: str
-    result: Literal["pass", "FAIL", "skipped", "measured"]
+    result: Literal["pass", "FAIL", "unclear", "skipped", "measured"]
     evidence: str
 
 
@@ -65,7 +65,10 @@ def sampler_effect(probe: Probe) -> Outcome:
     if len(changes) < 2:
         return Outcome(check, "skipped", "the epochs are too long to fit between switches")
     change = intervals.mean(changes)
-    return _held(check, not change.is_above(SAMPLER_LIMIT), f"{span(change, '+.2%')}; limit {SAMPLER_LIMIT:.0%}")
+    evidence = f"{span(change, '+.2%')}; limit {SAMPLER_LIMIT:.0%}"
+    if change.is_below(SAMPLER_LIMIT) or change.is_above(SAMPLER_LIMIT):
+        return _held(check, change.is_below(SAMPLER_LIMIT), evidence)
+    return Outcome(check, "unclear", f"{evidence}. Watch for longer, with --seconds")
 
 
 def studies(analysis: Analysis) -> Iterator[Outcome]:

@@ -15,6 +15,7 @@ from gpuscale.measure.records import EpochRow, GpuRow, Row
 from gpuscale.plan.study import Study
 
 SMI_FIELDS = {"util_pct": "utilization.gpu", "memory_mb": "memory.used", "power_w": "power.draw"}
+TIMEOUT_S = 120
 _WINDOWS = 30
 _WARM_EPOCHS = 2
 
@@ -42,7 +43,10 @@ class Probe:
     def _watch(self, running: Sequence[Process]) -> None:
         (process,) = running
         now = time.monotonic() - process.start
-        if process.epochs < _WARM_EPOCHS:
+        if process.epochs < _WARM_EPOCHS or not self.epochs:
+            if now > TIMEOUT_S:
+                self.output += b"\nit wrote no epoch events"
+                process.end("timeout")
             return
         if not self.switches or now - self.switches[0] < 0.75 * self.seconds or process.sampler.paused:
             window_s = max(0.75 * self.seconds / _WINDOWS, 3 * self.epochs[-1].seconds if self.epochs[1:] else 0)

@@ -16,7 +16,7 @@ import sys
 import time
 
 GRACE_S = 2
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def main(terminal: int, cores: str, command: list[str]) -> None:
@@ -27,28 +27,30 @@ def main(terminal: int, cores: str, command: list[str]) -> None:
     signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-    outputs = [(os.POSIX_SPAWN_DUP2, terminal, number) for number in (1, 2)]
     start = time.monotonic()
-    try:
-        child = os.posix_spawnp(
-            command[0],
-            command,
-            os.environ,
-            file_actions=[*streams, *outputs],
-            setpgroup=0,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and a child would inherit that.
-        )
-    except OSError as error:
-        os.write(terminal, f"Cannot start {command[0]}: {error.strerror}\n".encode())
-        os.write(1, b"127 0 0")
-        return
+    if (child := os.fork()) == 0:
+        become(command, terminal)
     report = wait(child, signals, start)
     end_descendants()
     try:  # noqa: SIM105
         os.write(1, report)
     except BrokenPipeError:
         pass
+
+
+def become(command: list[str], terminal: int) -> None:
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # In case the keeper itself is killed.
+        os.setpgid(0, 0)
+        for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), terminal, terminal]):
+            os.dup2(source, target)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
+            signal.signal(number, signal.SIG_DFL)
+        os.execvp(command[0], command)
+    except OSError as error:
+        os.write(terminal, os.fsencode(f"Cannot start {command[0]}: {error.strerror}\n"))
+    finally:
+        os._exit(127)
 
 
 def wait(child: int, signals: int, start: float) -> bytes:

@@ -10,8 +10,10 @@ import termios
 import time
 import tty
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+
+import psutil
 
 from gpuscale.errors import StudyError
 from gpuscale.measure.events import Events
@@ -93,6 +95,10 @@ class Process:
         report = self.report.read().split()
         wall_s = float(report[1]) if report else time.monotonic() - self.start
         self.sampler.finish()
+        if not report and self._keeper.wait() < 0:  # Something killed the keeper before it could clear up.
+            for process in self.sampler.processes:
+                with suppress(psutil.Error):
+                    process.kill()
         while self.read_output():
             pass
         self._log(self._output.rest())
@@ -156,8 +162,10 @@ class Process:
             return "interrupted"
         if code == 0:
             return "ok"
+        if code is None:  # The keeper was told to stop: by us, or by a signal to every process of the job.
+            return self._ended_as or "interrupted"
         killed_for_memory = code in (-9, 137) and _oom_kills() != self._oom_kills
-        return self._ended_as or ("oom" if killed_for_memory or _OUT_OF_MEMORY.search(self._tail) else "failed")
+        return "oom" if killed_for_memory or _OUT_OF_MEMORY.search(self._tail) else "failed"
 
     def _settle_epochs(self, status: Status, wall_s: float) -> tuple[Timing, float | None]:
         """The best source of epochs that the run gave, and its start-up time."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import statistics
 
 from gpuscale.measure.records import EpochRow
 
@@ -11,6 +12,7 @@ _EPOCH = re.compile(rb"epoch(?<![\w-]epoch)[ \t:=#\[(\"']*(\d+)(?:\.0+)?(?![\dsm
 _BAD_LOSS = re.compile(rb"loss[ \t:=\"']+-?(nan|inf)\b")
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _LONGEST_LINE = 1 << 16
+_SHORTEST_EPOCH_S = 0.002
 _MAX_SIGHTINGS = 1_000_000
 
 
@@ -56,10 +58,13 @@ class Output:
         step = max(sorted(set(rises))[:10], key=rises.count, default=1)
         series = max(self._series(1), self._series(step), key=len)
         loss = math.nan if self._bad_loss else None
-        return [
+        rows = [
             EpochRow(run, i, i < warmup, start_s, (end_s - start_s) / (last - first), loss=loss)
             for i, ((first, start_s), (last, end_s)) in enumerate(itertools.pairwise(series))
         ]
+        # Numbers that come in a burst were held back by a launcher or a pipe, and their gaps mean nothing.
+        timed = [row.seconds for row in rows[warmup:] or rows]
+        return rows if timed and statistics.median_low(timed) >= _SHORTEST_EPOCH_S else []
 
     def _series(self, step: int) -> list[tuple[int, float]]:
         lengths: dict[int, int] = {}

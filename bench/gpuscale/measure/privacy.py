@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from gpuscale.errors import InputError
 
@@ -22,13 +23,16 @@ class Veil:
                 parts = [part for part in (value, *value.splitlines()) if len(part) >= _SHORTEST]
                 marks |= {os.fsencode(part): os.fsencode(f"${{hidden:{name}}}") for part in parts}
         self._secrets = sorted(marks.items(), key=lambda pair: -len(pair[0]))
-        self._home = os.environb.get(b"HOME", b"").rstrip(b"/")
-        self._home_path = re.compile(rb"(?<![\w.-])" + re.escape(self._home) + rb"(?![\w.-])")
+        home = Path(os.environ.get("HOME") or "/")
+        spellings = [bytes(path) for path in (home.resolve(), home) if path.name]  # On clusters it is often a link.
+        self._homes = {home: re.compile(rb"(?<![\w.-])" + re.escape(home) + rb"(?![\w.-])") for home in spellings}
 
     def hide(self, text: bytes) -> bytes:
         for secret, mark in self._secrets:
             text = text.replace(secret, mark)
-        return self._home_path.sub(b"${hidden:HOME}", text) if self._home and self._home in text else text
+        for home, pattern in self._homes.items():
+            text = pattern.sub(b"${hidden:HOME}", text) if home in text else text
+        return text
 
     def hide_text(self, text: str) -> str:
         return os.fsdecode(self.hide(os.fsencode(text)))

@@ -16,7 +16,7 @@ class RunRow(NamedTuple):
     group: int | None
     device_kind: str
     devices: int
-    device_ids: str
+    device_ids: str | None
     fraction: float
     batch: int | None
     repeat: int

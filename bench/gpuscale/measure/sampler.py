@@ -25,7 +25,7 @@ class Sampler(threading.Thread):
         self.paused = False
         self._run, self._meters, self._cores, self._start, self._sink = run, meters, cores, start, sink
         self._keeper = psutil.Process(keeper)
-        self._processes: list[psutil.Process] = []
+        self.processes: list[psutil.Process] = []
         self._rescan_s = self._time_s = self._busy_s = 0.0
         self._finished = threading.Event()
 
@@ -51,13 +51,15 @@ class Sampler(threading.Thread):
         if time_s >= self._rescan_s:  # Finding the processes reads all of /proc, so it is done ever more rarely.
             self._rescan_s = time_s + min(time_s / 2, _LONGEST_RESCAN_S)
             with suppress(psutil.Error):
-                self._processes = self._keeper.children(recursive=True)
+                self.processes = self._keeper.children(recursive=True)
         busy_s, sizes = 0.0, []
-        for process in self._processes:
+        for process in self.processes:
             with suppress(psutil.Error):
                 busy_s += sum(process.cpu_times()[:4])  # With the children that it has reaped.
                 sizes.append(process.memory_info().rss / MEGABYTE)
-        share = (busy_s - self._busy_s) / (time_s - self._time_s) / self._cores
-        self._time_s, self._busy_s = time_s, busy_s
+        # A short-lived worker's time arrives in one lump when it is reaped, and is spread over the next samples.
+        available_s = (time_s - self._time_s) * self._cores
+        used_s = min(max(0, busy_s - self._busy_s), available_s)
+        self._time_s, self._busy_s = time_s, min(busy_s, self._busy_s + used_s)
         self.peak_rss_mb = max(self.peak_rss_mb, sum(sizes))
-        return [CpuRow(self._run, time_s, 100 * min(1, max(0, share)), sum(sizes))] if sizes else []
+        return [CpuRow(self._run, time_s, 100 * used_s / available_s, sum(sizes))] if sizes else []

@@ -16,6 +16,7 @@ from gpuscale.errors import InputError
 Kind = Literal["strong", "weak", "size"]
 DEFAULT_WORKLOADS = ("flood-supervised", "flood-semi")
 BUILT_IN_OPTIONS = ("data", "backend", "augment", "dtype", "passes")
+_NOT_FOR = {"strong": {"fractions"}, "weak": {"fractions", "explain"}, "size": {"fraction", "explain", "cpu_baseline"}}
 
 
 def _items(value: object) -> object:
@@ -69,6 +70,7 @@ Counts = Annotated[Several[Count], AfterValidator(_ascending)]
 Fraction = Annotated[float, BeforeValidator(_percentage), AfterValidator(_fraction)]
 Tolerance = Annotated[float, BeforeValidator(_percentage), AfterValidator(_tolerance)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Command = Annotated[
     tuple[str, ...], Field(min_length=1), BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
 ]
@@ -88,7 +90,7 @@ class SweepOptions(Options):
     fraction: Fraction = 1
     fractions: Annotated[Several[Fraction], AfterValidator(_ascending)] = (0.25, 0.5, 0.75, 1)
     batch: Count | None = None
-    data: str | None = None
+    data: Folder | None = None
     backend: str = "tensorflow"
     augment: str = "full"
     dtype: str = "float32"
@@ -106,7 +108,7 @@ class SweepOptions(Options):
 class ReportOptions(Options):
     forecast: Counts | None = None
     price: Annotated[float, Field(gt=0)] | None = None
-    plots: Path | None = None
+    plots: Folder | None = None
 
 
 class StudyOptions(ReportOptions):
@@ -114,13 +116,13 @@ class StudyOptions(ReportOptions):
     numeric_ids: bool = False
     precision: Annotated[Tolerance, Field(gt=0)] | None = None
     budget: Seconds = 1800
-    out: Path | None = None
+    out: Folder | None = None
 
 
 class ImportOptions(ReportOptions):
     scaling: Kind | None = None
     device_kind: Literal["gpu", "cpu"] = "gpu"
-    out: Path | None = None
+    out: Folder | None = None
 
 
 class CompareOptions(Options):
@@ -207,6 +209,8 @@ def from_tables(
         sweep = part(SweepOptions, {**shared, **table, **given})
         if options.precision and sweep.repeats < 3:
             raise InputError(f"--precision starts from 3 launches a point, not --repeats {sweep.repeats}. Drop one.")
+        if idle := table.keys() & _NOT_FOR[sweep.kind]:
+            raise InputError(f"{file}: {min(idle)} does nothing in a {sweep.kind} sweep. Leave it out.")
         own = table.keys() if file else given.keys()
         if sweep.command and (wrong := own & {*BUILT_IN_OPTIONS, "workload", "profile"}):
             raise InputError(f"{_flag(min(wrong))} is for the built-in workloads. Leave it out, or the command.")

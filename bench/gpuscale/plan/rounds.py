@@ -47,6 +47,10 @@ class Schedule:
         usual = fmean(known.values()) if known else 0
         return sum(known.get(point, usual) for point in points) or None
 
+    def affords(self, points: Sequence[int]) -> bool:
+        spent_s = sum(map(sum, self._wall_s.values()))
+        return spent_s + (self.expected_s(points) or 0) <= (self._study.budget_s or 0)
+
     def __iter__(self) -> Iterator[Slot]:
         points = range(len(self._study.points))
         fixed = max(map(self._study.repeats, points))
@@ -56,8 +60,7 @@ class Schedule:
             return
         for repeat in itertools.count(fixed):
             wanted = [point for point in sorted(self._imprecise()) if self._strikes[point] < 2]
-            spent_s = sum(map(sum, self._wall_s.values()))
-            if not wanted or spent_s + (self.expected_s(wanted) or 0) > self._study.budget_s:
+            if not wanted or not self.affords(wanted):
                 return
             yield from self._round(wanted, repeat)
 

@@ -2,10 +2,10 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gpuscale.analysis.explain import CAUSES
-from gpuscale.analysis.forecast import fit_laws, forecast
+from gpuscale.analysis.forecast import Laws, fit_laws, forecast
 from gpuscale.analysis.scaling import Curve, Measured, phases
 from gpuscale.analysis.study import Analysis
 from gpuscale.plan.study import Study, device_noun
@@ -22,6 +22,7 @@ def describe(analysis: Analysis, results: Results) -> list[Block]:
     study, draw = analysis.study, Figures(analysis.study)
     scaled = [curve for curve in analysis.curves if len(curve.scaled) > 1]
     timed = [c for c in analysis.curves if c.sweep.kind != "size" and c.valid and c.valid[-1].epoch_s]
+    no_findings = "None in the runs that succeeded; see Failed runs." if analysis.failed else "No check found a fault."
     with figures.style():
         opening = [
             Heading(f"Scaling study: {study.title}", 1),
@@ -30,7 +31,7 @@ def describe(analysis: Analysis, results: Results) -> list[Block]:
             *draw.of_sweeps([curve for curve in analysis.curves if curve.exponent], Figures.growth),
         ]
         sections: dict[str, list[Block]] = {
-            "Findings": finding_blocks(analysis) or [Paragraph("No check found a fault.")],
+            "Findings": finding_blocks(analysis) or [Paragraph(no_findings)],
             "Where the time went": [*_breakdowns(analysis, draw), *_phases(analysis)],
             "Scaling laws and forecast": list(_forecasts(study, scaled)),
             "Utilisation over time": list(_timelines(analysis, draw)),
@@ -72,72 +73,73 @@ def _breakdowns(analysis: Analysis, draw: Figures) -> Iterator[Block]:
             )
 
 
-def _where(analysis: Analysis, point: Measured) -> dict[str, str]:
-    return {
-        "Workload": analysis.study.job(point.id).name,
-        device_noun(analysis.study.pool.kind): str(point.devices or "0 (CPU)"),
-        "Data": percent(point.point.fraction),
-    }
+def _point_table(analysis: Analysis, cells: Callable[[Measured], dict[str, str]]) -> list[Block]:
+    """A row for each point that has any of the cells."""
+    rows = {}
+    for curve in analysis.curves:
+        for point in curve.points:
+            name = curve.sweep.name + f", {curve.sweep.kind}" * analysis.study.imported
+            where = {
+                "Workload": name + " (invalid)" * (point.id in curve.invalid),
+                device_noun(curve.kind): str(point.devices or "0 (CPU)"),
+                "Data": percent(point.point.fraction),
+            }
+            if any((values := cells(point)).values()):
+                rows[point.id] = where | values
+    return table(list(rows.values()))
 
 
 def _phases(analysis: Analysis) -> Iterator[Block]:
-    rows = []
-    for point in analysis.points:
-        if point.runs and point.point.role == "point":
-            parts = phases(point)
-            rows.append(
-                _where(analysis, point)
-                | {
-                    "Start-up (s)": number(parts.startup_s),
-                    "Warm-up (s)": number(parts.warmup_s),
-                    "Epoch (s)": number(point.epoch_s.value if point.epoch_s else None),
-                    "Input wait (s)": number(parts.input_wait_s),
-                    "Validation (s)": number(parts.validation_s),
-                    "Peak RAM (MB)": number(parts.peak_rss_mb),
-                }
-            )
-    if rows:
-        yield from table(rows)
+    def cells(point: Measured) -> dict[str, str]:
+        parts = phases(point)
+        return {
+            "Start-up (s)": number(parts.startup_s),
+            "Warm-up (s)": number(parts.warmup_s),
+            "Epoch (s)": number(point.epoch_s.value if point.epoch_s and point.runs else None),
+            "Input wait (s)": number(parts.input_wait_s),
+            "Validation (s)": number(parts.validation_s),
+            "Peak RAM (MB)": number(parts.peak_rss_mb),
+        }
+
+    if blocks := _point_table(analysis, cells):
+        yield from blocks
         advice = "" if analysis.breakdowns else " To find the causes of lost speed-up, run gpuscale strong --explain."
         yield Paragraph(f"Start-up and warm-up come once a launch. Input wait is part of each epoch.{advice}")
 
 
 def _forecasts(study: Study, curves: list[Curve]) -> Iterator[Block]:
     for curve in curves:
-        if not (laws := fit_laws(curve)):
-            continue
-        law = "Amdahl" if curve.sweep.kind == "strong" else "Gustafson"
-        text = f"{law}'s serial fraction is {laws.serial_fraction:.1%}."
-        if laws.with_communication:
-            text += (
-                " With a communication term, it is {:.1%}, and each doubling adds {:.1%} of one device's time.".format(
-                    *laws.with_communication
-                )
-            )
-        if len(curve.scaled) == 2:
-            text += " Two points test no model, so a forecast is only a pair of bounds."
-        yield Paragraph(text, lead=f"{curve.sweep.name}, {sweep_name(curve)}.")
-        rows = {
-            point.devices: ["measured", span(curve.speedup(point), ".2f"), f"{laws.karp_flatt[point.devices]:.1%}"]
-            for point in curve.scaled[1:]
-        }
+        laws, rows = fit_laws(curve), {}
+        yield Paragraph(" ".join(_law_sentences(curve, laws)), lead=f"{curve.sweep.name}, {sweep_name(curve)}.")
+        for point in curve.scaled[1:]:
+            karp_flatt = f"{laws.karp_flatt[point.devices]:.1%}" if laws.karp_flatt else ""
+            rows[point.devices] = "measured", span(curve.speedup(point), ".2f"), karp_flatt
         for ahead in forecast(curve, study.forecast):
             ends = f"{ahead.low:.2f} to {ahead.high:.2f}"
-            rows[ahead.devices] = (
-                ["forecast", f"{ahead.speedup:.2f} ({ends})", ""] if ahead.speedup else ["bounds", ends, ""]
-            )
+            source, speedup = ("forecast", f"{ahead.speedup:.2f} ({ends})") if ahead.speedup else ("bounds", ends)
+            rows[ahead.devices] = source, speedup, ""
         header = device_noun(curve.kind), "Source", "Speed-up", "Karp-Flatt"
         yield from table([dict(zip(header, [str(count), *rows[count]], strict=True)) for count in sorted(rows)])
+    if any(curve.sweep.kind == "strong" for curve in curves):
+        yield Paragraph("Karp-Flatt is the serial fraction that one point implies. If it rises, the overhead grows.")
     if curves:
         yield Paragraph(
-            "Karp-Flatt is the serial fraction that one point implies; if it rises, the overhead grows with the "
-            "devices. "
-            + (
-                "Forecast intervals include doubt about the model."
-                if study.forecast
-                else "--forecast 8,16 predicts other counts."
-            )
+            "Forecasts include doubt about the model." if study.forecast else "For more counts: --forecast 8,16."
         )
+
+
+def _law_sentences(curve: Curve, laws: Laws) -> Iterator[str]:
+    law = "Amdahl" if curve.sweep.kind == "strong" else "Gustafson"
+    if -1e-6 <= laws.serial_fraction <= 1:
+        yield f"{law}'s serial fraction is {laws.serial_fraction:z.1%}."
+    else:
+        shape = "slower on more devices" if laws.serial_fraction > 1 else "better than ideal"
+        yield f"{law}'s law does not describe this curve, which is {shape}."
+    if laws.with_communication and (serial := laws.with_communication[0]) <= 1:
+        yield f"With a communication term, the serial fraction is {serial:.1%},"
+        yield f"and each doubling adds {laws.with_communication[1]:.1%} of one device's time."
+    if len(curve.scaled) == 2:
+        yield "Two points test no model, so a forecast is only a pair of bounds."
 
 
 def _timelines(analysis: Analysis, draw: Figures) -> Iterator[Block]:
@@ -155,24 +157,20 @@ def _tables(analysis: Analysis) -> Iterator[Block]:
     for curve in analysis.curves:
         yield Heading(f"{curve.sweep.name}, {sweep_name(curve)}", 3)
         yield from main_table(analysis, curve)
-    costs = [
-        (
-            point,
-            {
-                "Busy (%)": number(point.util_pct),
-                "Device-hours an epoch": number(point.device_hours),
-                "J an epoch": number(point.energy_j),
-                "J a sample": number(point.energy_j_per_sample),
-                "Cost an epoch": number(point.cost(price)),
-                "Cost a million samples": number(point.cost_per_million(price)),
-            },
-        )
-        for point in analysis.points
-        if point.time and point.point.role == "point"
-    ]
-    if rows := [_where(analysis, point) | cells for point, cells in costs if any(cells.values())]:
+
+    def cells(point: Measured) -> dict[str, str]:
+        return {
+            "Busy (%)": number(point.util_pct),
+            "Device-hours an epoch": number(point.device_hours),
+            "J an epoch": number(point.energy_j),
+            "J a sample": number(point.energy_j_per_sample),
+            "Cost an epoch": number(point.cost(price)),
+            "Cost a million samples": number(point.cost_per_million(price)),
+        }
+
+    if blocks := _point_table(analysis, cells):
         yield Heading("Resources" + (f", at {price:g} a device-hour" if price else ""), 3)
-        yield from table(rows)
+        yield from blocks
 
 
 def _failures(results: Results) -> Iterator[Block]:

@@ -52,6 +52,10 @@ def table(rows: Sequence[dict[str, str]], *, numeric: bool = True) -> list[Block
     return [Table(header, [[row[name] for name in header] for row in rows], numeric)] if header else []
 
 
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def number(value: float | None) -> str:
     """Three significant digits, and all those before the point."""
     if value is None:

@@ -20,7 +20,7 @@ from gpuscale.analysis.forecast import forecast
 from gpuscale.analysis.intervals import Estimate
 from gpuscale.analysis.scaling import Curve, Measured
 from gpuscale.plan.study import Study, device_noun
-from gpuscale.report.document import Picture, number, percent
+from gpuscale.report.document import Picture, number, percent, printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -29,6 +29,7 @@ _IDEAL: dict[str, Any] = {"color": "#666666", "linestyle": ":", "linewidth": 1.3
 _RANGE: dict[str, Any] = {"linewidth": 9, "alpha": 0.25, "solid_capstyle": "butt"}
 _MAX_SAMPLES = 400
 _MAX_PANELS = 4
+_UNNAMED = re.compile(r"_(child|container|no_?legend)")
 STYLE: Any = {
     "font.size": 11,
     "axes.spines.top": False,
@@ -101,7 +102,8 @@ class Figures:
         figure, (axes,) = _new()
         for curve, style in _styled(curves):
             _series(axes, [(p.devices, p.epoch_s) for p in curve.valid if p.devices], curve.sweep.name, style)
-            _series(axes, [(0, p.epoch_s) for p in curve.valid if not p.devices], None, style)
+            alone = None if curve.valid[-1].devices else curve.sweep.name
+            _series(axes, [(0, p.epoch_s) for p in curve.valid if not p.devices], alone, style)
             if curve.baseline and (one := curve.baseline.epoch_s):
                 counts = np.geomspace(1, curve.valid[-1].devices)
                 axes.plot(counts, one.value / counts ** (curve.sweep.kind == "strong"), **_IDEAL)
@@ -187,17 +189,8 @@ class Figures:
     def _save(self, figure: Figure, name: str, title: str) -> Picture:
         if any(job.data and job.data.generated for job in self._study.jobs):
             title += " (generated images)"
-        figure.suptitle(textwrap.fill(title, 62), x=0.02, ha="left", fontsize=12, fontweight="bold")
-        # Gathered here because matplotlib's own search skips a name that starts with an underscore.
-        artists: list[Any] = [a for axes in figure.axes for a in (*axes.containers, *axes.lines, *axes.collections)]
-        legend = {
-            str(a.get_label()): a
-            for a in artists
-            if not re.match(r"_(child|container|no_?legend)|None", str(a.get_label()))
-        }
-        labels = [textwrap.fill(" " * label.startswith("_") + label, 36) for label in legend]
-        columns = 3 if max(map(len, labels)) < 21 else 2
-        figure.legend(list(legend.values()), labels, loc="outside lower center", ncols=columns)
+        figure.suptitle(textwrap.fill(printable(title), 62), x=0.02, ha="left", fontsize=12, fontweight="bold")
+        _legend(figure)
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[-80:].strip("-")
         name = next(
             n for n in itertools.chain([stem], (f"{stem}-{i}" for i in itertools.count(2))) if n not in self._names
@@ -211,6 +204,16 @@ class Figures:
             figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
             figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         return Picture(name, title, png.getvalue(), svg.getvalue())
+
+
+def _legend(figure: Figure) -> None:
+    """Gathered here because matplotlib's own search skips a name that starts with an underscore."""
+    artists: list[Any] = [each for axes in figure.axes for each in (*axes.containers, *axes.lines, *axes.collections)]
+    named = {label: each for each in artists if (label := each.get_label()) and not _UNNAMED.match(label)}
+    labels = [textwrap.fill(" " * label.startswith("_") + printable(label), 36) for label in named]
+    if labels:
+        columns = 3 if max(map(len, labels)) < 21 else 2
+        figure.legend(list(named.values()), labels, loc="outside lower center", ncols=columns)
 
 
 def style() -> Any:

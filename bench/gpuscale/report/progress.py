@@ -11,7 +11,8 @@ from rich.text import Text
 from gpuscale.measure.records import RunRow
 from gpuscale.plan.rounds import Schedule, Slot
 from gpuscale.plan.study import Study, devices_phrase
-from gpuscale.report.terminal import Console, printable
+from gpuscale.report.document import printable
+from gpuscale.report.terminal import Console
 
 _REFRESH_S = 1
 

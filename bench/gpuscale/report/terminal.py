@@ -10,7 +10,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from gpuscale.report.document import Block, Code, Heading, Paragraph, Table
+from gpuscale.report.document import Block, Code, Heading, Paragraph, Table, printable
 
 _TONES = {"invalid": "bold red", "warning": "bold yellow"}
 
@@ -49,7 +49,3 @@ def show(blocks: Iterable[Block], console: Console | None = None) -> None:
                 for row in rows:
                     grid.add_row(*map(printable, row))
                 console.print(grid)
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

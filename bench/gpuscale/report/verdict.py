@@ -126,12 +126,16 @@ def _caveats(analysis: Analysis) -> Iterator[str]:
         yield "The images are generated, not photographs; give --data for real ones."
     if any(run.row.timing == "output" for point in analysis.points for run in point.runs):
         yield "Epochs were timed from printed epoch numbers, so they include validation and checkpoints."
+    if any(point.is_brief for point in analysis.points):
+        remedy = "--passes" if any(job.data for job in study.jobs) else "--epochs"
+        yield f"Some launches were timed for under a second, too briefly for utilisation and energy: raise {remedy}."
     if missing := analysis.missing():
         yield f"{missing} of the planned launches failed or did not run; gpuscale resume runs them."
-    elif study.precision:
+    if study.precision and any(len(curve.valid) > 1 for curve in analysis.curves):
         aim = f"±{study.precision * 100:g}%"
-        yield (
-            f"The budget ran out before every ratio was within {aim}."
-            if analysis.imprecise()
-            else f"Every ratio is within {aim}."
-        )
+        if not analysis.imprecise():
+            yield f"Every ratio is within {aim}."
+        elif analysis.spent_budget():
+            yield f"The budget ran out before every ratio was within {aim}."
+        else:
+            yield f"Not every ratio is within {aim}."

@@ -61,7 +61,7 @@ def read_table(path: Path, scaling: Kind | None, kind: DeviceKind) -> tuple[Stud
 
 
 def _check_sweep(path: Path, entries: list[_Entry]) -> None:
-    first, seen = entries[0], dict[float, _Entry]()
+    first = entries[0]
     for entry in entries:
         where = f"{path}, line {entry.line}:"
         for column in ("epoch_s", "samples_per_s", "fraction"):
@@ -71,12 +71,19 @@ def _check_sweep(path: Path, entries: list[_Entry]) -> None:
             if entry.fraction is None or entry.epoch_s is None or entry.devices != first.devices:
                 raise InputError(f"{where} a size sweep needs fraction and epoch_s, at one device count.")
             continue
-        other = first if entry.sweep == "strong" else seen.setdefault(entry.devices, entry)
-        if entry.fraction != other.fraction:
+        growth = max(1, entry.devices) / max(1, first.devices) if entry.sweep == "weak" else 1
+        if (
+            entry.fraction
+            and first.fraction
+            and not math.isclose(entry.fraction, first.fraction * growth, rel_tol=0.05)
+        ):
+            rule = "grows in proportion to the devices" if entry.sweep == "weak" else "stays the same"
             raise InputError(
-                f"{where} the fraction differs from line {other.line}'s, within one {entry.sweep} sweep. "
-                "Add a sweep column (strong, weak or size), or name the workloads apart."
+                f"{where} in a {entry.sweep} sweep the fraction {rule}, and from line {first.line} it does not. "
+                "Correct or remove the fractions, or add a sweep column (strong, weak or size)."
             )
+        if entry.fraction != next(other.fraction for other in entries if other.devices == entry.devices):
+            raise InputError(f"{where} this device count has two fractions. Write its repeats alike.")
 
 
 def _entries(path: Path, scaling: Kind | None) -> list[_Entry]:
@@ -122,7 +129,9 @@ def _number(column: str, text: str, decimal: str | None) -> float | None:
     if not text:
         return None
     if decimal is None and _groups_thousands(text):
-        raise ValueError(f"{column} {text} may be thousands or decimals. Save it without a thousands separator")
+        raise ValueError(
+            f"{column} {text} may be thousands or decimals. Save it with commas between cells, and 1200.5 style numbers"
+        )
     percent = column == "fraction" and text.endswith("%")
     digits = text.removesuffix("%").strip() if percent else text
     if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", digits):

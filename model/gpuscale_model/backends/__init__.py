@@ -1,15 +1,19 @@
 """What the training loop needs of a framework. Importing this loads none."""
 
+import ctypes
 import gc
 import importlib
 import importlib.util
 import os
+import platform
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from gpuscale_model.settings import DeviceKind, Dtype, Framework, InputError, Settings
 
@@ -17,6 +21,7 @@ Tensor = Any
 Batch = dict[str, Tensor]
 Function = Callable[[Batch, Tensor | None], Tensor]
 """Of a batch and the resident images, if there are any."""
+Steps = Callable[[Iterable[Batch], Tensor | None], list[Tensor]]
 
 
 class Backend(Protocol):
@@ -38,8 +43,11 @@ class Backend(Protocol):
     def replicate(self, array: Tensor) -> Tensor:
         """Put a copy on every device."""
 
-    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
-        """One update by the gradient of `loss`. It returns the loss without waiting for the devices."""
+    def fuse(self, function: Function) -> Function:
+        """Make sure that all of `function`, which is called inside a step, runs on the device."""
+
+    def train_steps(self, network: Any, optimizer: Any, loss: Function) -> Steps:
+        """An update for each batch, by the gradient of `loss`. The losses come without waiting for the devices."""
 
     def predict_step(self, network: Any, predict: Function) -> Function:
         """`predict` on each replica's rows, joined in order."""
@@ -60,6 +68,7 @@ def start(settings: Settings) -> Backend:
     os.environ["KERAS_BACKEND"] = settings.backend
     # TensorFlow would choose by processor, and the first convolution's form is fast only with oneDNN.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    _reuse_memory()
     with _quick_imports(settings.backend):
         module = importlib.import_module(f"{__name__}.{settings.backend}")
         import keras
@@ -69,6 +78,17 @@ def start(settings: Settings) -> Backend:
     keras.utils.set_random_seed(settings.seed)
     backend.facts |= {"keras": keras.__version__, "dtype": settings.dtype}
     return backend
+
+
+def _reuse_memory() -> None:
+    """On a CPU, each step frees its large buffers. Faulting them in again is up to a third of the next step."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
+    for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
+        ctypes.CDLL(None).mallopt(option, value)
+    # NumPy asks for huge pages under a large array. Untouched it takes no memory, and the heap keeps the advice.
+    np.empty(2 << 30, np.uint8)
 
 
 @dataclass(frozen=True)

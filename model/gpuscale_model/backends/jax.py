@@ -1,9 +1,8 @@
 """All that is JAX's: `keras.distribution.DataParallel` over GPUs or CPU devices."""
 
-import ctypes
 import itertools
 import os
-import platform
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import jax
 import keras
 
-from gpuscale_model.backends import Batch, Function, Tensor, choose_kind
+from gpuscale_model.backends import Batch, Function, Steps, Tensor, choose_kind
 from gpuscale_model.settings import DeviceKind, Settings
 
 
@@ -19,7 +18,6 @@ class DataParallel:
     def __init__(self, settings: Settings) -> None:
         # Or JAX takes 75% at once, and NVML would show the pool and not the need.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        _reuse_memory()
         jax.config.update("jax_num_cpu_devices", settings.devices)
         if settings.device_kind is DeviceKind.CPU:
             jax.config.update("jax_platforms", "cpu")
@@ -46,7 +44,10 @@ class DataParallel:
     def replicate(self, array: Tensor) -> Tensor:
         return jax.device_put(array, self._everywhere)
 
-    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
+    def fuse(self, function: Function) -> Function:
+        return function
+
+    def train_steps(self, network: Any, optimizer: Any, loss: Function) -> Steps:
         groups = network.trainable_variables, network.non_trainable_variables, optimizer.variables
 
         def forward(weights: list[Tensor], statistics: list[Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,19 +63,19 @@ class DataParallel:
             return value, [weights, statistics, moments]
 
         compiled = jax.jit(update, out_shardings=self._everywhere)
-        for variable in itertools.chain(*groups):  # Placed as a step leaves them, or the second compiles again.
-            variable.assign(self.replicate(variable.value))
 
-        def step(batch: Batch, resident: Tensor | None) -> Tensor:
-            value, state = compiled([[variable.value for variable in group] for group in groups], batch, resident)
-            for group, values in zip(groups, state, strict=True):
-                for variable, new in zip(group, values, strict=True):
-                    variable.assign(new)
-            if self.kind is DeviceKind.CPU:  # Steps queued ahead would each hold a batch in memory.
-                value.block_until_ready()
-            return value
+        def steps(batches: Iterable[Batch], resident: Tensor | None) -> list[Tensor]:
+            # Placed as a step leaves it, or the second step would compile again.
+            state, losses = self.replicate([[variable.value for variable in group] for group in groups]), []
+            for batch in batches:
+                value, state = compiled(state, batch, resident)
+                # On cores, steps queued ahead would each hold a batch in memory.
+                losses.append(value.block_until_ready() if self.kind is DeviceKind.CPU else value)
+            for variable, new in zip(itertools.chain(*groups), itertools.chain(*state), strict=True):
+                variable.assign(new)
+            return losses
 
-        return step
+        return steps
 
     def predict_step(self, network: Any, predict: Function) -> Function:
         def forward(values: list[Tensor], *inputs: Tensor) -> Tensor:
@@ -87,14 +88,6 @@ class DataParallel:
     def trace(self, folder: Path) -> AbstractContextManager[object]:
         profile: AbstractContextManager[object] = jax.profiler.trace(folder)
         return profile
-
-
-def _reuse_memory() -> None:
-    """XLA frees its scratch space after each step on a CPU. Faulting it in again is a third of the step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
-        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _holding(variables: list[Any], values: list[Tensor]) -> Any:

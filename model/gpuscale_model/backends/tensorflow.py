@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpuscale_model.backends import Batch, Function, Tensor, choose_kind
+from gpuscale_model.backends import Batch, Function, Steps, Tensor, choose_kind
 from gpuscale_model.cache import cores
 from gpuscale_model.settings import DeviceKind, Settings
 
@@ -39,14 +39,20 @@ class DataParallel:
     def replicate(self, array: Tensor) -> Tensor:
         return self._spread([array] * self.replicas)
 
-    def train_step(self, network: Any, optimizer: Any, loss: Function) -> Function:
+    def fuse(self, function: Function) -> Function:
+        # Without XLA, TensorFlow would do uint8 gathers and int32 arithmetic on the host.
+        fused: Function = tf.function(function, jit_compile=True, autograph=False)
+        return fused
+
+    def train_steps(self, network: Any, optimizer: Any, loss: Function) -> Steps:
         def update(batch: Batch, resident: Tensor | None) -> Tensor:
             with tf.GradientTape() as tape:
                 share = loss(batch, resident) / self.replicas  # The optimizer sums the replicas' gradients.
             optimizer.apply(tape.gradient(share, network.trainable_weights), network.trainable_weights)
             return share
 
-        return self._compile(update, tf.add_n)
+        step = self._compile(update, tf.add_n)
+        return lambda batches, resident: [step(batch, resident) for batch in batches]
 
     def predict_step(self, network: Any, predict: Function) -> Function:
         return self._compile(predict, lambda parts: tf.concat(parts, 0))

@@ -38,9 +38,6 @@ class FloodTask:
     def predict(self, network: keras.Model, batch: Batch) -> Tensor:
         return losses.view_logits(network, batch["views"], training=False)[:, 0]
 
-    def sources(self) -> Indices:
-        return np.concatenate([self.split.train, self.split.held_out, self.split.unlabelled])
-
     def training_epoch(self, epoch: int) -> Batch:
         """A pass over the labelled images in full batches. It depends on no device count."""
         rng = np.random.default_rng([self.settings.seed, epoch])
