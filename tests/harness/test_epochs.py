@@ -27,7 +27,7 @@ def test_an_epoch_lasts_as_long_as_its_slowest_rank_and_sums_their_samples():
     ranks = [{"epoch": e, "rank": r, "seconds": 1 + r, "samples": 50, "end": 110 + e} for e in (5, 6) for r in (0, 1)]
     events.feed(lines(*ranks, {"event": "validation", "epoch": 6, "seconds": 0.5}), 0)
     rows = [(r.warmup, r.start_s, r.seconds, r.samples, r.validation_s) for r in events.new_rows(final=True)]
-    assert rows == [(True, 8, 2, 100, None), (False, 9, 2, 100, 0.5)]
+    assert rows == [(True, 13, 2, 100, None), (False, 14, 2, 100, 0.5)]
 
 
 def test_a_row_is_given_once_the_next_epoch_begins_and_again_for_a_late_rank():

@@ -29,5 +29,5 @@ def test_intervals_cover_the_truth_and_healthy_studies_pass(shape, noise, adapti
     if noise == 0.01:
         assert shares["warned"] <= 0.05
     if noise == 0.01 and adaptive and shape != "drift":
-        assert shares["precise"] >= 0.99
+        assert shares["precise"] >= 0.95
         assert shares["machine time"] <= 0.5

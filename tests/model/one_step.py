@@ -38,14 +38,16 @@ for workload in Workload:
     with backend.scope():
         network, optimizer = task.network(), keras.optimizers.SGD(1.0)
         optimizer.build(network.trainable_variables)
-    rng = np.random.default_rng(0)
-    before = [rng.normal(0, 0.05, w.shape) if w.name == "kernel" else w.numpy() for w in network.weights]
-    network.set_weights([np.float32(weight) for weight in before])
     feed, batch = first_batch(task)
-    step = backend.train_steps(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
-    results[f"{workload} loss"] = np.asarray(step([batch], None)[0])
-    for weight, old in zip(network.weights, before, strict=True):
-        results[f"{workload} {weight.path}"] = weight.numpy() - np.float32(old)
+    steps = backend.train_steps(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
+    initial = network.get_weights()
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        before = [np.float32(rng.normal(0, 0.05, old.shape)) if old.ndim > 1 else old for old in initial]
+        network.set_weights(before)
+        results[f"{workload} {seed} loss"] = np.asarray(steps([batch], None)[0])
+        for weight, old in zip(network.weights, before, strict=True):
+            results[f"{workload} {seed} {weight.path}"] = weight.numpy() - old
 results["shares"] = np.stack([share[:, 0, 0] for share in by_replica(batch["views"])])
 
 # The three ways to an augmented batch: on the host, as on a small GPU, and as on one that holds the data.

@@ -56,14 +56,17 @@ class Spread:
 
     variance: float
     freedom: int
+    caution: float = 1
+    """A factor on every variance."""
 
 
-def pooled(points: Iterable[Sequence[float]]) -> Spread:
+def pooled(points: Iterable[Sequence[float]], *, adaptive: bool = False) -> Spread:
     """Three launches say little about their own spread. The other points of the workload say more."""
     known = [values for values in points if len(values) > 1]
     freedom = sum(len(values) - 1 for values in known)
     total = sum(_variance(values) / fmean(values) ** 2 * (len(values) - 1) for values in known)
-    return Spread(total / max(1, freedom), freedom)
+    # A study that stops once it looks precise tends to stop when its spread happens to look small.
+    return Spread(total / max(1, freedom), freedom, 1.2 if adaptive else 1)
 
 
 def mean(values: Sequence[float], spread: Spread | None = None) -> Estimate:
@@ -77,7 +80,8 @@ def mean(values: Sequence[float], spread: Spread | None = None) -> Estimate:
     rest = (spread.variance * spread.freedom - own * (count - 1)) / max(1, others)
     # A point that is clearly noisier than the rest (by an F test) can learn nothing of its spread from them.
     apart = others < 1 or own > rest * fdtri(count - 1, others, 0.95)
-    return Positive(average, max(own, spread.variance) * average**2 / count, count - 1 if apart else spread.freedom)
+    variance = spread.caution * max(own, spread.variance) * average**2
+    return Positive(average, variance / count, count - 1 if apart else spread.freedom)
 
 
 def ratio(above: Estimate, below: Estimate) -> Estimate:

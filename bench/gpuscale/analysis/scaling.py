@@ -207,7 +207,7 @@ def measure_points(study: Study, runs: Sequence[Run], imported: Sequence[Importe
     for index, point in enumerate(study.points):
         if point.role in ("point", "solo"):
             pools[point.job, point.devices > 0].append(times[index])
-    spreads = {key: intervals.pooled(pool) for key, pool in pools.items()}
+    spreads = {key: intervals.pooled(pool, adaptive=bool(study.precision)) for key, pool in pools.items()}
     return [
         Measured(
             index,

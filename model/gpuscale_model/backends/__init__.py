@@ -72,10 +72,11 @@ def start(settings: Settings) -> Backend:
     with _quick_imports(settings.backend):
         module = importlib.import_module(f"{__name__}.{settings.backend}")
         import keras
-    backend: Backend = module.DataParallel(settings)
+
+        backend: Backend = module.DataParallel(settings)
+        keras.utils.set_random_seed(settings.seed)  # This too looks for TensorFlow.
     # bfloat16 has float32's range, so the loss needs no scaling.
     keras.config.set_dtype_policy("mixed_bfloat16" if settings.dtype is Dtype.MIXED else "float32")
-    keras.utils.set_random_seed(settings.seed)
     backend.facts |= {"keras": keras.__version__, "dtype": settings.dtype}
     return backend
 

@@ -53,6 +53,20 @@ def as_product(pixels: Tensor, kernel: Tensor) -> Tensor:
     return sum(part[:, :, j : j + columns - 2] for j, part in enumerate(ops.split(parts, 3, -1)))
 
 
+class Norm(layers.BatchNormalization):
+    """Batch norm whose statistics span all replicas, as JAX's do by themselves."""
+
+    def __init__(self, **options: Any) -> None:
+        # Keras's momentum of 0.99 would leave the statistics stale after a few hundred steps.
+        super().__init__(momentum=0.9, synchronized=not _on_jax(), **options)
+
+    def _moments(self, x: Tensor, mask: None) -> tuple[Tensor, Tensor]:
+        # Rows first: one float32 sum over a whole batch loses four digits, and other ones at each replica count.
+        rows = ops.stack([ops.mean(x, 2), ops.mean(x * x, 2)])
+        mean, square = ops.unstack(ops.moments(rows, [1, 2], synchronized=self.synchronized)[0])
+        return mean, ops.relu(square - mean * mean)
+
+
 class Pool(layers.Layer):
     """2 x 2 max-pool. XLA differentiates a reshape and a maximum four times as fast as its own pooling."""
 
@@ -77,12 +91,8 @@ def paper_network() -> keras.Model:
         layers.Conv2D(16, 5, strides=2, name="conv2"),
         layers.Conv2D(32, 5, strides=2, name="conv3"),
     ]
-    synchronized = not _on_jax()  # JAX's statistics span the devices as they are.
     x = pixels = keras.Input((*SHAPE, 3), dtype="uint8")
     for number, convolution in enumerate(convolutions, 1):
-        x = layers.ReLU()(convolution(x))
-        # Keras's momentum of 0.99 would leave the statistics stale after a few hundred steps.
-        x = layers.BatchNormalization(momentum=0.9, synchronized=synchronized, name=f"norm{number}")(x)
-        x = Pool()(x)
+        x = Pool()(Norm(name=f"norm{number}")(layers.ReLU()(convolution(x))))
     x = layers.Dense(64, activation="relu", name="dense")(layers.Flatten()(x))
     return keras.Model(pixels, layers.Dense(1, dtype="float32", name="logit")(x))
