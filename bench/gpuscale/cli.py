@@ -4,6 +4,7 @@ Options arrive as text and are checked in `plan.options`, like an experiment fil
 command, so that --help answers at once.
 """
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -170,6 +171,8 @@ def check(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # For a terminal that has no "×".
     try:
         app(prog_name="gpuscale")
     except (InputError, StudyError) as error:

@@ -1,5 +1,7 @@
 """From an epoch's plan to batches on the devices, prepared while earlier steps run."""
 
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -16,6 +18,12 @@ _AHEAD = 2  # Batches being prepared beyond the one in use.
 _RESIDENT_SHARE = 0.25  # Of a GPU's memory; the rest is for activations.
 
 
+def _give_way() -> None:
+    """On cores, input should fill the gaps in a step. If it delays one replica, all the others wait too."""
+    if sys.platform == "linux":  # Only there is it the thread's own priority.
+        os.nice(10)
+
+
 class Feed:
     """A plan is a batch as long as an epoch, whose `sources` (rows, views) are positions in the cache.
 
@@ -26,8 +34,9 @@ class Feed:
     def __init__(self, images: ImageCache, backend: Backend) -> None:
         self.wait_s = 0.0
         self._images, self._backend = images, backend
-        self._batchers, self._readers = ThreadPoolExecutor(_AHEAD), ThreadPoolExecutor(cores())
         self._on_device = backend.memory_bytes is not None
+        self._batchers = ThreadPoolExecutor(_AHEAD, initializer=None if self._on_device else _give_way)
+        self._readers = ThreadPoolExecutor(cores())  # Started by the batchers, whose priority they inherit.
         self._views = backend.fuse(self._make_views) if self._on_device else self._make_views
         self.resident: Tensor | None = None
         # All the images or none, so that every fraction of a sweep is fed in the same way.

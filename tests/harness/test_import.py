@@ -32,6 +32,7 @@ def imported(machine, text, *options, name="out", code=0):
         CLEAN.replace(",", " , ").replace("\n", "\n,,,\n\n"),
         CLEAN.replace("devices", "GPUs").replace("epoch_s", "Epoch (s)"),
         CLEAN.replace("0.25", "25%").replace("1200.5", '"1,200.5"').replace("1300", '"1,300"'),
+        CLEAN.replace("a,2", "A,2"),
         "Our timings, May\n\n" + CLEAN,
     ],
 )

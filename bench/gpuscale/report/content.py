@@ -52,9 +52,9 @@ def _breakdowns(analysis: Analysis, draw: Figures) -> Iterator[Block]:
     for name in dict.fromkeys(each.workload for each in analysis.breakdowns):
         own = [each for each in analysis.breakdowns if each.workload == name]
         whole = [each for each in own if each.seconds]
-        for each in own:
-            remedy = f" {REMEDIES[each.largest]}" if each.seconds and each.largest else ""
-            yield Paragraph(cause_sentence(each) + remedy, lead=f"{name}.")
+        yield Paragraph(" ".join(map(cause_sentence, own)), lead=f"{name}.")
+        for cause in dict.fromkeys(each.largest for each in whole if each.largest):
+            yield Paragraph(REMEDIES[cause], lead=f"{cause}:")
         if whole:
             yield draw.breakdown(whole)
             yield from table(

@@ -16,7 +16,7 @@ REMEDIES = {
     "the CPU, memory or PCIe. Try caching decoded data, more loaders, or augmenting on the device.",
     "straggler": "One device is slower than the others, and each step waits for it. "
     "Check its cooling, its slot and other jobs on it, or leave it out.",
-    "communication": "That is the exchange of gradients, with waiting at each step and dispatch from one process. "
+    "communication": "The exchange of gradients, with waiting at each step and dispatch from one process. "
     "Try more work between exchanges (a larger batch, or accumulation), smaller gradients, or a faster link.",
 }
 

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,10 @@ class _Entry:
 
 def read_table(path: Path, scaling: Kind | None, kind: DeviceKind) -> tuple[Study, list[ImportedRow]]:
     by_sweep: dict[tuple[str, Kind], list[_Entry]] = defaultdict(list)
+    spellings: dict[str, str] = {}  # "ResNet" and "resnet" are one workload, under the first of them.
     for entry in _entries(path, scaling):
-        by_sweep[entry.workload, entry.sweep].append(entry)
+        name = spellings.setdefault(unicodedata.normalize("NFKC", entry.workload).casefold(), entry.workload)
+        by_sweep[name, entry.sweep].append(entry)
     names = list(dict.fromkeys(name for name, _ in by_sweep))
     points: list[Point] = []
     sweeps, rows = [], []
