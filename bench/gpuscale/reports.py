@@ -34,7 +34,7 @@ def publish(folder: Path, given: Mapping[str, Any] = {}) -> int:
         write_file(folder / name, csv_lines(rows))
 
     plots = options.plots or studies.locate(folder, results.study.plots)
-    if not options.plots and not plots.is_dir() and (folder / "report.md").exists():
+    if (folder / "report.md").exists() and not (options.plots or plots.is_dir() or plots.is_relative_to(Path.cwd())):
         plots = folder / "plots"  # The folder has moved, and the old way to its figures may lead anywhere.
     blocks = content.describe(analysis, results)
     for picture in (block for block in blocks if isinstance(block, Picture)):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from gpuscale.analysis.study import analyse_runs
@@ -39,6 +41,23 @@ def test_each_disagreement_fails_and_what_is_not_reported_is_skipped(gpus):
         "skipped",
         "FAIL",
     ]
+
+
+def test_the_built_in_trainer_is_timed_beside_plain_keras(gpus):
+    """Stand-ins in the working directory take the place of both, with the plain one three times as slow."""
+    facts = {"name": "d", "generated": False, "fingerprint": "0", "samples": 64}
+    (gpus.folder / "gpuscale_model").mkdir()
+    (gpus.folder / "gpuscale_model/__init__.py").touch()
+    for module, work in {"__main__": "0.05", "plain": "0.15"}.items():
+        (gpus.folder / f"gpuscale_model/{module}.py").write_text(
+            "import os, sys\nassert '--data=d' in sys.argv\n"
+            f"print({json.dumps(facts)!r}) if 'prepare' in sys.argv else "
+            f"os.execv(sys.executable, {[*TRAINER, '--work', work]})"
+        )
+    gpus.run("gpuscale", "check", "--data=d", "--backend=jax", "--seconds=2", "--out=out")
+    outcome = (gpus.out / "check.md").read_text()
+    assert outcome.count("3.00× the fastest plain version") == 2
+    assert "| plain Keras on jax | measured | 6,667 images/s" in outcome
 
 
 def test_a_trainer_that_dies_is_quoted(gpus):

@@ -138,6 +138,15 @@ def test_a_terminal_shows_the_epoch_and_the_time_left(gpus):
     assert "left" in screen
 
 
+def test_by_default_results_and_plots_lie_apart_and_deleted_plots_come_back(gpus):
+    gpus.run("gpuscale", "strong", "--repeats=1", "--", *TRAINER)
+    (folder,) = (gpus.folder / "results").glob("strong-*")
+    shutil.rmtree(gpus.folder / "plots")
+    gpus.run("gpuscale", "report", folder)
+    assert (gpus.folder / "plots" / folder.name / "strong-speedup.svg").exists()
+    assert f"(../../plots/{folder.name}/strong-speedup.png)" in (folder / "report.md").read_text()
+
+
 def test_a_moved_folder_reports_again_without_a_driver_or_a_framework(gpus, cores):
     gpus.study()
     before = {name: (gpus.out / name).read_bytes() for name in ("summary.csv", "report.md", "report.html")}

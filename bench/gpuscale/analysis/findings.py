@@ -203,7 +203,7 @@ def unsteady(case: Case) -> Verdict:
         return None
     remedy = "Raise --warmup." if change.value < 0 else "Look for a leak, a growing graph or rising temperature."
     return "warning", (
-        f"{case.where}, later epochs were {abs(change.value):.0%} {'shorter' if change.value < 0 else 'longer'} than "
+        f"{case.where}, later epochs were {abs(change.value):.1%} {'shorter' if change.value < 0 else 'longer'} than "
         f"earlier ones (limit {DRIFT:.0%}). The mean depends on how many epochs are run. {remedy}"
     )
 
@@ -213,7 +213,7 @@ def noisy(case: Case) -> Verdict:
     if case.point.point.role != "point" or len(times) < 2 or (noise := stdev(times) / fmean(times)) <= NOISE:
         return None
     return "warning", (
-        f"{case.where}, launches varied by {noise:.0%} (limit {NOISE:.0%}). Small differences mean nothing here. "
+        f"{case.where}, launches varied by {noise:.1%} (limit {NOISE:.0%}). Small differences mean nothing here. "
         "Stop other work on the machine, or use --precision."
     )
 

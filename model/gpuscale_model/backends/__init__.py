@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -89,7 +89,8 @@ def _reuse_memory() -> None:
     for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
         ctypes.CDLL(None).mallopt(option, value)
     # NumPy asks for huge pages under a large array. Untouched it takes no memory, and the heap keeps the advice.
-    np.empty(2 << 30, np.uint8)
+    with suppress(MemoryError):
+        np.empty(2 << 30, np.uint8)
 
 
 @dataclass(frozen=True)
