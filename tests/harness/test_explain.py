@@ -1,8 +1,12 @@
 import random
+from dataclasses import replace
 
 import pytest
 
+from gpuscale.analysis.explain import CAUSES
+from gpuscale.analysis.intervals import Estimate
 from gpuscale.analysis.study import analyse_runs
+from gpuscale.report.verdict import cause_sentence
 from support import made_run, planned, pool
 
 WORK = 0.3
@@ -50,6 +54,16 @@ def test_the_worst_of_like_devices_is_not_taken_for_a_straggler():
 def test_only_epochs_in_which_all_were_training_count():
     part = breakdown(lambda device: ([1.5, 1.5, 1.5, 1, 1], 2) if device else ([1, 1, 1.5, 1.5, 1.5], 0), repeats=2)
     assert part.seconds["contention"].value == pytest.approx(0.5)
+
+
+def test_an_uncertain_larger_loss_is_not_hidden_behind_a_certain_one():
+    seconds = dict.fromkeys(CAUSES, Estimate(0, 0)) | {
+        "small-batch": Estimate(1, 0.01),
+        "communication": Estimate(2, 4),
+    }
+    said = cause_sentence(replace(breakdown(lambda _: ([1] * 5, 0), repeats=2), seconds=seconds))
+    assert "stands out from the noise is small-batch" in said
+    assert "communication looks larger" in said
 
 
 def test_runs_that_never_overlapped_explain_nothing():

@@ -29,8 +29,12 @@ class Breakdown:
         return self.seconds[cause].is_above(0) or self.seconds[cause].is_below(0)
 
     @property
-    def largest(self) -> str | None:
-        """Of the losses that can be told from zero."""
+    def largest(self) -> str:
+        return max(CAUSES[1:], key=lambda cause: self.seconds[cause].value)
+
+    @property
+    def surest(self) -> str | None:
+        """The largest of the losses that can be told from zero."""
         losses = [cause for cause in CAUSES[1:] if self.seconds[cause].is_above(0)]
         return max(losses, key=lambda cause: self.seconds[cause].value, default=None)
 

@@ -53,7 +53,7 @@ def _breakdowns(analysis: Analysis, draw: Figures) -> Iterator[Block]:
         own = [each for each in analysis.breakdowns if each.workload == name]
         whole = [each for each in own if each.seconds]
         yield Paragraph(" ".join(map(cause_sentence, own)), lead=f"{name}.")
-        for cause in dict.fromkeys(each.largest for each in whole if each.largest):
+        for cause in dict.fromkeys(cause for each in whole if each.surest for cause in (each.surest, each.largest)):
             yield Paragraph(REMEDIES[cause], lead=f"{cause}:")
         if whole:
             yield draw.breakdown(whole)

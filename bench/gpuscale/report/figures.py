@@ -144,7 +144,8 @@ class Figures:
         axes.set(xlabel="Epoch time (s)", xlim=(ends[False].min() * 1.1, ends[True].max() * 1.04))
         axes.invert_yaxis()
         last = breakdowns[-1]
-        result = f"{last.largest} is the largest loss" if last.largest else "no loss stands out from the noise"
+        verb = "is" if last.surest == last.largest else "seems"
+        result = f"{last.largest} {verb} the largest loss" if last.surest else "no loss stands out from the noise"
         return self._save(figure, f"{last.workload}-explain", f"{last.workload}: {result} on {last.point.label}")
 
     def timeline(self, name: str, points: Sequence[Measured]) -> Picture:

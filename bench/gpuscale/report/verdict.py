@@ -67,12 +67,16 @@ def cause_sentence(breakdown: Breakdown) -> str:
     where = f"On {breakdown.point.label}"
     if not breakdown.seconds:
         return f"{where}, the epoch cannot be broken down: {breakdown.obstacle}."
-    if not (cause := breakdown.largest):
+    if not (cause := breakdown.surest):
         return f"{where}, no cause of loss is distinguishable from zero."
-    gain = breakdown.most_gain(cause)
+    size = f"{cause}: {span(breakdown.seconds[cause], unit=' s')} of the {number(breakdown.epoch_s)} s epoch."
+    if gain := breakdown.most_gain(cause):
+        size += f" Removing it would gain at most {gain:.2f}×."
+    if cause == breakdown.largest:
+        return f"{where}, the largest loss is {size}"
     return (
-        f"{where}, the largest loss is {cause}: {span(breakdown.seconds[cause], unit=' s')} of the "
-        f"{number(breakdown.epoch_s)} s epoch." + (f" Removing it would gain at most {gain:.2f}×." if gain else "")
+        f"{where}, the largest loss that stands out from the noise is {size} The loss to {breakdown.largest} looks "
+        f"larger, at {span(breakdown.seconds[breakdown.largest], unit=' s')}; more --repeats would tell."
     )
 
 
