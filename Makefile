@@ -7,10 +7,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo tensorflow)
 OPTIONS = $(if $(GPUS),--gpus "$$GPUS") $(if $(DATA),--data "$(patsubst ~/%,$$HOME/%,$(DATA))") $(ARGS)
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+cross-validate = echo; echo cross-validate $(1); $(BIN)/gpuscale-model cross-validate $(1) $(OPTIONS) || exit
 comma := ,
 export GPUS
 
-.PHONY: help setup strong-scaling weak-scaling paper plots gpu-check test lint benchmark
+.PHONY: help setup strong-scaling weak-scaling paper plots gpu-check test test-slurm accuracy lint benchmark
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s%s\n", $$1, $$2}'
@@ -40,6 +42,18 @@ gpu-check: ## Check the measurements on this machine's GPUs; installs nothing
 test: $(VENV)/.dev ## Run the tests
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
+test-slurm: $(VENV)/.dev ## Install Slurm (Debian, as root), and run studies on two nodes of it on loopback
+	@PATH=$$PATH:/usr/sbin; \
+		for program in slurmctld slurmd srun munged ip; do command -v $$program >/dev/null || missing=1; done; \
+		test -z "$$missing" || { $(ROOT) apt-get update -qq && $(ROOT) env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq slurmctld slurmd slurm-client munge iproute2; }
+	$(ROOT) unshare --net $(BIN)/python -B -m pytest -p no:cacheprovider tests/slurm $(ARGS)
+
+accuracy: $(VENV)/.pretrained ## Cross-validate the flood classifiers on DATA: the table in docs/flood.md
+	@for options in "" "--network resnet18"; do for folds in "" --consecutive; do \
+		$(call cross-validate,flood-supervised $$options $$folds); done; done
+	@for workload in flood-supervised flood-semi; do $(call cross-validate,$$workload --labels 40 --epochs 8); done
+
 lint: $(VENV)/.dev ## ruff on everything, mypy on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -61,6 +75,9 @@ endef
 
 $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(call install,$(EXTRA))
+
+$(VENV)/.pretrained: $(VENV)/.run
+	$(call install,$(EXTRA)$(comma)pretrained)
 
 $(VENV)/.dev: $(VENV)/.run
 	$(call install,$(EXTRA)$(comma)dev)

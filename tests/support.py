@@ -8,7 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
+from PIL import Image
 
 from gpuscale.analysis.runs import Run
 from gpuscale.measure.records import EpochRow, RunRow
@@ -33,11 +35,26 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def write_image(path, colour=(200, 100, 50), mode="RGB", size=(40, 30)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).convert(mode).save(path)
+    return path
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def spawned(machine):
+    path = machine.folder / "pids"
+    return list(map(int, path.read_text().split())) if path.exists() else []
+
+
+def alive(pids):
+    return [p.pid for p in psutil.process_iter(["status"]) if p.pid in pids and p.info["status"] != "zombie"]
 
 
 class Machine:

@@ -58,9 +58,13 @@ def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) ->
         fraction: Annotated[Text, _text("1", "Share of the data to use.", hidden=title == "weak")] = None,
         batch: Annotated[Text, _text("N", "Global batch at the largest count. Default: 8 a device.")] = None,
         name: Annotated[Text, _text("TEXT", "What the report calls the job. Default: the script's name.")] = None,
-        workload: Annotated[Text, _text("NAME", "Built-in workloads. Default: flood-supervised,flood-semi.")] = None,
+        workload: Annotated[Text, _text("NAME", "flood-supervised and flood-semi (the default), or roads.")] = None,
         data: Annotated[Text, _text("DIR", "Their images. Default: generated ones.")] = None,
         backend: Annotated[Text, _text("tensorflow|jax", "Their framework.")] = None,
+        network: Annotated[Text, _text("NAME", "Their network: paper, simple or resnet18; unet for roads.")] = None,
+        weights: Annotated[Text, _text("NAME|DIR", "ImageNet weights for resnet18.")] = None,
+        width: Annotated[Text, _text("32", "Channels of the U-Net's first level.")] = None,
+        recipe: Annotated[Text, _text("default|paper", "Their training settings.")] = None,
         augment: Annotated[Text, _text("full|none", "Their augmentation.")] = None,
         dtype: Annotated[Text, _text("float32|mixed", "Their precision.")] = None,
         passes: Annotated[Text, _text("1", "Their passes over the data in an epoch; more suit a fast GPU.")] = None,
@@ -78,6 +82,10 @@ def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) ->
             typer.Option("--explain", help="Find where the speed-up went, by control runs.", hidden=title == "weak"),
         ] = None,
         profile: Annotated[Flag, typer.Option("--profile", help="Trace a built-in workload for TensorBoard.")] = None,
+        slurm: Annotated[Flag, typer.Option("--slurm", help="Use the nodes of this Slurm allocation.")] = None,
+        dry_run: Annotated[
+            Flag, typer.Option("--dry-run", help="Print the plan and its commands; run nothing.")
+        ] = None,
         forecast: Forecast = None,
         price: Price = None,
         out: Out = None,
@@ -93,7 +101,10 @@ def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) ->
         raise Exit(studies.start(options.from_experiment(Path(command[0]), _given(context, "command"))))
 
 
-_FILLED = "\n\nIn COMMAND, {devices}, {batch}, {device_batch}, {fraction}, {epochs} and {seed} are filled in."
+_FILLED = (
+    "\n\nIn COMMAND, {devices}, {batch}, {device_batch}, {fraction}, {epochs} and {seed} are filled in; "
+    "and for several nodes {nodes}, {node_devices}, {rank}, {address} and {port}."
+)
 _add_study_command("strong", f"The same work on more devices. With no COMMAND: the flood trainers.{_FILLED}")
 _add_study_command("weak", f"More data on more devices, and more data on the same devices.{_FILLED}")
 _add_study_command("run", "The sweeps of an experiment file, as one study. Options override the file's.")

@@ -71,7 +71,12 @@ def _wait_for_devices() -> None:
     # A framework is often imported and not used, and waiting for it would start it and take GPU memory.
     eager = sys.modules.get("tensorflow.python.eager.context")
     if eager and getattr(eager.context_safe(), "_initialized", False) and eager.executing_eagerly():
-        sys.modules["tensorflow"].test.experimental.sync_devices()
+        tf = sys.modules["tensorflow"]
+        # Its own sync_devices fails on other workers' devices. A name without a job and task is this worker's.
+        for name in {device.name.rpartition("/")[2] for device in tf.config.list_logical_devices()}:
+            with tf.device(f"/{name}"):
+                tf.raw_ops.SyncDevice()
+        eager.async_wait()
     if (bridge := sys.modules.get("jax._src.xla_bridge")) and bridge.backends_are_initialized():
         jax = sys.modules["jax"]
         jax.block_until_ready(jax.live_arrays())

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuscale import studies
 from gpuscale.analysis.compare import compare
 from gpuscale.analysis.study import analyse
 from gpuscale.analysis.tables import derived_tables
@@ -15,7 +14,7 @@ from gpuscale.report.changes import describe_changes
 from gpuscale.report.document import Block, Code, Heading, Picture
 from gpuscale.report.terminal import show
 from gpuscale.report.verdict import finding_blocks, main_table, sweep_name, verdict
-from gpuscale.results import writer
+from gpuscale.results import places, writer
 from gpuscale.results.format import csv_lines, write_file
 from gpuscale.results.reader import read_results
 from gpuscale.results.table import read_table
@@ -33,7 +32,7 @@ def publish(folder: Path, given: Mapping[str, Any] = {}) -> int:
     for name, rows in derived_tables(analysis).items():
         write_file(folder / name, csv_lines(rows))
 
-    plots = options.plots or studies.locate(folder, results.study.plots)
+    plots = options.plots or places.locate(folder, results.study.plots)
     if (folder / "report.md").exists() and not (options.plots or plots.is_dir() or plots.is_relative_to(Path.cwd())):
         plots = folder / "plots"  # The folder has moved, and the old way to its figures may lead anywhere.
     blocks = content.describe(analysis, results)
@@ -48,18 +47,18 @@ def publish(folder: Path, given: Mapping[str, Any] = {}) -> int:
     for curve in analysis.curves:
         summary += [Heading(f"{curve.sweep.name}, {sweep_name(curve)}"), *main_table(analysis, curve, brief=True)]
     shown = os.path.relpath(plots) if plots.is_relative_to(Path.cwd()) else plots
-    places = f"\nReport:  {folder / 'report.html'}\n         {folder / 'report.md'}\nFigures: {shown}"
-    show([*summary, Heading("Verdict"), *verdict(analysis), *finding_blocks(analysis), Code(places)])
+    paths = f"\nReport:  {folder / 'report.html'}\n         {folder / 'report.md'}\nFigures: {shown}"
+    show([*summary, Heading("Verdict"), *verdict(analysis), *finding_blocks(analysis), Code(paths)])
     return 0 if analysis.is_valid and not analysis.missing() else 1
 
 
 def import_table(table: Path, given: Mapping[str, Any]) -> int:
     options = parse(ImportOptions, given)
     study, rows = read_table(table, options.scaling, options.device_kind)
-    folder, plots = studies.destination(study.title, options.out, options.plots)
+    folder, plots = places.destination(study.title, options.out, options.plots)
     words = ("gpuscale", "import", table.name, *as_words(given))
     update = {"words": words, "forecast": options.forecast or (), "price": options.price}
-    studies.create(folder, plots, study.model_copy(update=update))
+    places.create(folder, plots, study.model_copy(update=update))
     writer.Writer(folder).add(rows)
     return publish(folder)
 

@@ -6,6 +6,7 @@
  * FAKE_NVML_INIT     the error code of nvmlInit
  * FAKE_NVML_MIXED    GPU 1 is another model
  * FAKE_NVML_COUNTER  watts by the energy counter (the power sensor always says 200)
+ * FAKE_NVML_NODE_STEP  under Slurm, the GPUs of node n2 are numbered from here (100) in their UUIDs
  * With -DOLD, the symbols of newer drivers are left out.
  */
 #include <stdio.h>
@@ -21,7 +22,10 @@ typedef long Gpu; /* Its index plus one, since a handle is not null. */
 typedef unsigned long long Big;
 
 static const char *text(const char *name) { return getenv(name) ? getenv(name) : ""; }
-static void uuid(Gpu gpu, char *out) { sprintf(out, UUID, 0xa0000000 + gpu - 1, gpu - 1); }
+static void uuid(Gpu gpu, char *out) {
+    if (!strcmp(text("SLURMD_NODENAME"), "n2")) gpu += *text("FAKE_NVML_NODE_STEP") ? atoi(text("FAKE_NVML_NODE_STEP")) : 100;
+    sprintf(out, UUID, 0xa0000000 + gpu - 1, gpu - 1);
+}
 static int is(Gpu gpu, const char *state) {
     char id[64], path[4096];
     uuid(gpu, id);

@@ -64,7 +64,8 @@ for epoch in range(epochs):
     seconds += options.straggler * any(gpu.endswith("1") for gpu in gpus)
     time.sleep(max(0, seconds - (time.perf_counter() - start)))
     if options.say == "events":
-        event = {"event": "epoch", "epoch": epoch, "seconds": seconds, "samples": 1000 * fraction, "end": time.time()}
+        event = {"event": "epoch", "epoch": epoch, "seconds": seconds, "end": time.time()}
+        event["samples"] = 1000 * fraction / int(os.environ["GPUSCALE_NODES"])
         event |= {"devices": 1 if fault == "mismatch" else devices, "loss": float("nan" if fault == "nan" else 1)}
         with Path(os.environ["GPUSCALE_EVENTS"]).open("a") as file:
             print(json.dumps(event), file=file)

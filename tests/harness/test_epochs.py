@@ -23,18 +23,18 @@ def gaps(*chunks, pattern=None):
 
 
 def test_an_epoch_lasts_as_long_as_its_slowest_rank_and_sums_their_samples():
-    events = Events(1, warmup=1, launched_s=100)
+    events = Events(1, warmup=1)
     ranks = [{"epoch": e, "rank": r, "seconds": 1 + r, "samples": 50, "end": 110 + e} for e in (5, 6) for r in (0, 1)]
-    events.feed(lines(*ranks, {"event": "validation", "epoch": 6, "seconds": 0.5}), 0)
+    events.feed(lines(*ranks, {"event": "validation", "epoch": 6, "seconds": 0.5}), 0, launched_s=100)
     rows = [(r.warmup, r.start_s, r.seconds, r.samples, r.validation_s) for r in events.new_rows(final=True)]
     assert rows == [(True, 13, 2, 100, None), (False, 14, 2, 100, 0.5)]
 
 
 def test_a_row_is_given_once_the_next_epoch_begins_and_again_for_a_late_rank():
-    events = Events(1, 0, 0)
-    events.feed(lines({"epoch": 0, "seconds": 1}, {"epoch": 1, "seconds": 1}), 10)
+    events = Events(1, 0)
+    events.feed(lines({"epoch": 0, "seconds": 1}, {"epoch": 1, "seconds": 1}), 10, 0)
     assert [(row.epoch, row.start_s) for row in events.new_rows(final=False)] == [(0, 8)]
-    events.feed(lines({"epoch": 0, "seconds": 3}), 11)
+    events.feed(lines({"epoch": 0, "seconds": 3}), 11, 0)
     assert [(row.epoch, row.seconds) for row in events.new_rows(final=False)] == [(0, 3)]
 
 
@@ -42,17 +42,17 @@ def test_a_row_is_given_once_the_next_epoch_begins_and_again_for_a_late_rank():
     "line", [b"\xff", b"[]", b'{"event": "epoch", "epoch": 0, "seconds": -1}', pytest.param(b"x" * 2**21, id="long")]
 )
 def test_a_bad_line_is_counted_and_harms_no_other(line):
-    events = Events(1, 0, 0)
-    events.feed(line + b"\n" + lines({"epoch": 0, "seconds": 2, "loss": math.nan}), 5)
+    events = Events(1, 0)
+    events.feed(line + b"\n" + lines({"epoch": 0, "seconds": 2, "loss": math.nan}), 5, 0)
     (row,) = events.new_rows(final=True)
     assert (events.bad_lines, row.seconds, math.isnan(row.loss)) == (1, 2, True)
 
 
 @given(st.lists(st.floats(0.001, 1e4), min_size=1, max_size=8), st.integers(1, 200))
 def test_events_survive_any_chunking(seconds, size):
-    text, events = lines(*({"epoch": i, "seconds": each} for i, each in enumerate(seconds))), Events(1, 0, 0)
+    text, events = lines(*({"epoch": i, "seconds": each} for i, each in enumerate(seconds))), Events(1, 0)
     for start in range(0, len(text), size):
-        events.feed(text[start : start + size], 1e6)
+        events.feed(text[start : start + size], 1e6, 0)
     assert [row.seconds for row in events.new_rows(final=True)] == seconds
 
 

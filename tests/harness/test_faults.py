@@ -11,16 +11,7 @@ import time
 import psutil
 import pytest
 
-from support import uuid, wait_until
-
-
-def spawned(machine):
-    path = machine.folder / "pids"
-    return list(map(int, path.read_text().split())) if path.exists() else []
-
-
-def alive(pids):
-    return [p.pid for p in psutil.process_iter(["status"]) if p.pid in pids and p.info["status"] != "zombie"]
+from support import alive, spawned, uuid, wait_until
 
 
 def good_slots(machine):

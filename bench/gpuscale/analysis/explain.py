@@ -75,12 +75,12 @@ def _breakdown(curve: Curve, point: Measured, solo: Measured, together: Measured
     )
 
 
-def _slowest_in(groups: Sequence[dict[str, float]]) -> str:
+def _slowest_in(groups: Sequence[dict[int, float]]) -> int:
     """Chosen on other repeats than the one it is timed on: the worst of N like devices would look slow too."""
     return max(groups[0], key=lambda device: sum(group[device] for group in groups))
 
 
-def _groups(together: Measured) -> list[dict[str, float]]:
+def _groups(together: Measured) -> list[dict[int, float]]:
     """For each repeat, each device's mean over the epochs in which all the devices were training."""
     by_group: dict[int | None, list[Run]] = defaultdict(list)
     for run in together.runs:
@@ -89,7 +89,8 @@ def _groups(together: Measured) -> list[dict[str, float]]:
     for runs in (runs for runs in by_group.values() if len(runs) == together.devices):
         start_s = max(run.row.launched_s + run.epochs[0].start_s for run in runs)
         end_s = min(run.row.launched_s + run.epochs[-1].start_s + run.epochs[-1].seconds for run in runs)
-        inside = {str(run.row.device_ids): _inside(run, start_s, end_s) for run in runs}
+        # A device is known by its place in the group: a study on Slurm may go on with other nodes.
+        inside = {run.row.run - (run.row.group or 0): _inside(run, start_s, end_s) for run in runs}
         if all(inside.values()):
             groups.append({device: fmean(seconds) for device, seconds in inside.items()})
     return groups

@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from gpuscale.analysis import intervals
-from gpuscale.analysis.runs import average
+from gpuscale.analysis.runs import average, gpu_name
 from gpuscale.analysis.scaling import Curve, Measured, phases
 from gpuscale.plan.study import Study
 
@@ -48,7 +48,7 @@ class Case:
         return f"On {self.point.label}{part}" + (f" ({role})" if role != "point" else "")
 
     def gpu(self, uuid: str) -> str:
-        return next((f"GPU {gpu.number}" for gpu in self.study.pool.devices if gpu.id == uuid), uuid)
+        return gpu_name(self.study.pool, self.point.runs, uuid)
 
 
 def idle_gpu(case: Case) -> Verdict:
@@ -181,7 +181,7 @@ def shared_gpu(case: Case) -> Verdict:
 
 
 def mixed_gpus(case: Case) -> Verdict:
-    names = sorted({gpu.name for gpu in case.study.pool.devices[: case.point.devices]})
+    names = sorted({gpu.name for gpu in case.study.pool.first(case.point.devices)})
     if case.point.kind != "gpu" or len(names) < 2:
         return None
     return "warning", (

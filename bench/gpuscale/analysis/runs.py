@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuscale.measure.records import EpochRow, RunRow
+from gpuscale.plan.study import Pool
 from gpuscale.results.reader import Results
 
 Array = NDArray[np.float64]
@@ -40,7 +41,7 @@ class Run:
     gpus: Sequence[GpuUse] = ()
     cpu_pct: float | None = None
     telemetry: dict[str, Columns] = field(default_factory=dict)
-    """The samples themselves, by GPU or under "cpu"."""
+    """The samples themselves, by GPU or, for cores, by node."""
 
     @cached_property
     def timed(self) -> list[EpochRow]:
@@ -55,6 +56,15 @@ class Run:
         return average(epoch.samples for epoch in self.timed)
 
 
+def gpu_name(pool: Pool, runs: Iterable[Run], uuid: str) -> str:
+    """By its place in a run, since a study on Slurm may have been resumed on other nodes."""
+    ids = next((ids for run in runs if uuid in (ids := (run.row.device_ids or "").split())), [])
+    places = dict(zip(ids, pool.first(len(ids)), strict=False)) | {gpu.id: gpu for gpu in pool.devices}
+    if not (gpu := places.get(uuid)):
+        return uuid
+    return f"GPU {gpu.number}" + (f" of node {pool.devices.index(gpu) // pool.per_node + 1}" if gpu.node else "")
+
+
 def average(values: Iterable[float | None]) -> float | None:
     """Of the values that were measured."""
     known = [value for value in values if value is not None]
@@ -65,14 +75,14 @@ def successful_runs(results: Results) -> list[Run]:
     epochs: dict[int, list[EpochRow]] = defaultdict(list)
     for epoch in results.epochs:
         epochs[epoch.run].append(epoch)
-    gpus, cpus = _by_run(results.gpu), _by_run(results.cpu.assign(uuid="cpu"))
+    nodes = results.cpu["node"].astype(object).fillna("")
+    gpus, cpus = _by_run(results.gpu), _by_run(results.cpu.assign(uuid=nodes))
     runs = []
     for row in results.runs:
         if row.status == "ok":
             spans = np.array([(e.start_s, e.start_s + e.seconds) for e in epochs[row.run] if not e.warmup])
             uses = [_gpu_use(uuid, columns, spans) for uuid, columns in gpus[row.run].items()]
-            cpu = cpus[row.run].get("cpu")
-            cpu_pct = _mean_during(cpu["time_s"], cpu["util_pct"], spans) if cpu else None
+            cpu_pct = average(_mean_during(cpu["time_s"], cpu["util_pct"], spans) for cpu in cpus[row.run].values())
             runs.append(Run(row, epochs[row.run], uses, cpu_pct, gpus[row.run] or cpus[row.run]))
     return runs
 

@@ -20,6 +20,7 @@ from gpuscale.report.document import Block, Heading, Paragraph, table
 from gpuscale.report.pages import markdown
 from gpuscale.report.terminal import show
 from gpuscale.results.format import write_file
+from gpuscale.results.places import destination
 from gpuscale.results.reader import read_results
 
 _BATCH = 32
@@ -32,7 +33,7 @@ def check(given: Mapping[str, Any], seconds: float) -> int:
     if not here.gpus:
         raise InputError(f"There is no GPU to check: {'; '.join(here.problems)}. Run this on a machine with one.")
     given = dict(given)
-    folder, _ = studies.destination("gpu-check", Path(given.pop("out")) if "out" in given else None, None)
+    folder, _ = destination("gpu-check", Path(given.pop("out")) if "out" in given else None, None)
     installed = [name for name in ("tensorflow", "jax", "torch") if find_spec(name)]
     own = [name for name in installed if name != "torch"]
     shared: dict[str, Any] = {"cpu_baseline": False, "timeout": TIMEOUT_S, "counts": [1]}

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from gpuscale.errors import StudyError
 from gpuscale.measure.launch import launches
-from gpuscale.measure.local import Process, run_together
+from gpuscale.measure.local import Local
+from gpuscale.measure.node import Process
 from gpuscale.measure.output import plain
 from gpuscale.measure.records import EpochRow, GpuRow, Row
+from gpuscale.measure.run import Run, run_together
 from gpuscale.plan.study import Study
 
 SMI_FIELDS = {"util_pct": "utilization.gpu", "memory_mb": "memory.used", "power_w": "power.draw"}
@@ -35,18 +37,19 @@ class Probe:
     complete: bool = False
 
     def run(self, study: Study) -> None:
-        (row,) = run_together(launches(study, (0, 0), Path(), self), self, self._watch)
+        (row,) = run_together(launches(study, (0, 0), Path(), self), Local(), self, self._watch)
         if not self.complete:
             lines = plain(self.output).decode(errors="replace").strip().splitlines()
             raise StudyError(f"The trainer did not keep running ({row.status}): {lines[-1] if lines else 'no output'}")
 
-    def _watch(self, running: Sequence[Process]) -> None:
-        (process,) = running
-        now = time.monotonic() - process.start
-        if process.epochs < _WARM_EPOCHS or not self.epochs:
+    def _watch(self, runs: Sequence[Run]) -> None:
+        (run,) = runs
+        process, now = run.running, time.monotonic() - run.start
+        assert isinstance(process, Process)
+        if run.epochs < _WARM_EPOCHS or not self.epochs:
             if now > TIMEOUT_S:
                 self.output += b"\nit wrote no epoch events"
-                process.end("timeout")
+                run.end("timeout")
             return
         if not self.switches or now - self.switches[0] < 0.75 * self.seconds or process.sampler.paused:
             window_s = max(0.75 * self.seconds / _WINDOWS, 3 * self.epochs[-1].seconds if self.epochs[1:] else 0)
@@ -57,7 +60,7 @@ class Probe:
             self.smi.append(_ask_smi(self.uuid))
         else:
             self.complete = True
-            process.end("interrupted")
+            run.end("interrupted")
 
     def watched(self) -> list[GpuRow]:
         """The samples of the time in which nvidia-smi was asked too."""

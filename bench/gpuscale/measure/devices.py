@@ -44,8 +44,6 @@ def inventory() -> Inventory:
 
 
 def choose_pool(asked: Sequence[str] | None, here: Inventory) -> Pool:
-    if not here.cores:
-        raise InputError("Measuring needs Linux, to pin and to contain runs. report, compare and import work here.")
     if asked is None:
         return Pool(kind="gpu" if here.gpus else "cpu", devices=tuple(here.gpus.values() or here.cores))
     chosen: list[Device] = []

@@ -8,6 +8,7 @@ from importlib import metadata
 
 import psutil
 
+from gpuscale.errors import InputError
 from gpuscale.measure import devices, nvml
 
 # These bear on speed and hold no secret. No other variable is recorded.
@@ -44,6 +45,13 @@ def describe() -> dict[str, str]:
 
 def environment() -> dict[str, str]:
     return {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ}
+
+
+def other_hardware(lacking: str) -> InputError:
+    return InputError(
+        f"This is not the hardware that the study began on: it lacks {lacking}. "
+        "Times from two machines do not mix. Resume it there, or start a new study."
+    )
 
 
 def _commit() -> str | None:

@@ -50,6 +50,7 @@ class Meter:
     def __init__(self, gpu: Device) -> None:
         self._gpu = gpu
         self._first_mj: int | None = None
+        _optional(pynvml.nvmlInit)
         self._handle = _optional(lambda: pynvml.nvmlDeviceGetHandleByUUID(gpu.id))
         if self._handle is None:  # The search by UUID fails if any GPU is lost, even another job's.
             self._handle = self._ask(lambda _: pynvml.nvmlDeviceGetHandleByIndex(gpu.number))

@@ -32,6 +32,7 @@ class RunRow(NamedTuple):
     other_processes: int | None
     bad_events: int
     setup: str | None
+    nodes: str | None = None
 
 
 class EpochRow(NamedTuple):
@@ -44,6 +45,8 @@ class EpochRow(NamedTuple):
     input_wait_s: float | None = None
     validation_s: float | None = None
     loss: float | None = None
+    node: str | None = None
+    """Of the slowest rank."""
 
 
 class GpuRow(NamedTuple):
@@ -57,6 +60,7 @@ class GpuRow(NamedTuple):
     temperature_c: float | None
     sm_clock_mhz: float | None
     clock_reasons: float | None
+    node: str | None = None
 
 
 class CpuRow(NamedTuple):
@@ -64,6 +68,7 @@ class CpuRow(NamedTuple):
     time_s: float
     util_pct: float
     rss_mb: float
+    node: str | None = None
 
 
 class ImportedRow(NamedTuple):

@@ -2,28 +2,29 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import psutil
 
 from gpuscale.errors import StudyError
 from gpuscale.measure.nvml import MEGABYTE, Meter
-from gpuscale.measure.records import CpuRow, Row, Sink
+from gpuscale.measure.records import CpuRow, GpuRow
 
 INTERVAL_S = 0.25  # NVML's own figures change every 0.1 to 1 s.
 _LONGEST_RESCAN_S = 4
+Deliver = Callable[[Sequence[GpuRow | CpuRow]], None]
 
 
 class Sampler(threading.Thread):
     """A thread, because a slow driver call must not delay the time stamps on the trainer's output."""
 
-    def __init__(self, run: int, keeper: int, meters: Sequence[Meter], cores: int, start: float, sink: Sink) -> None:
+    def __init__(self, run: int, keeper: int, meters: Sequence[Meter], cores: int, start: float, add: Deliver) -> None:
         super().__init__(daemon=True)
         self.peak_rss_mb = 0.0
-        self.fault: StudyError | None = None
+        self.fault: str | None = None
         self.paused = False
-        self._run, self._meters, self._cores, self._start, self._sink = run, meters, cores, start, sink
+        self._run, self._meters, self._cores, self._start, self._add = run, meters, cores, start, add
         self._keeper = psutil.Process(keeper)
         self.processes: list[psutil.Process] = []
         self._rescan_s = self._time_s = self._busy_s = 0.0
@@ -31,22 +32,22 @@ class Sampler(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._sink.add(self._gpu_rows())
+            self._add(self._gpu_rows())
             while not self._finished.wait(INTERVAL_S):
                 if not self.paused:
-                    self._sink.add([*self._gpu_rows(), *self._cpu_rows()])
-            self._sink.add(self._gpu_rows())  # So that the energy counter spans the last epoch.
+                    self._add([*self._gpu_rows(), *self._cpu_rows()])
+            self._add(self._gpu_rows())  # So that the energy counter spans the last epoch.
         except StudyError as error:
-            self.fault = error
+            self.fault = str(error)
 
     def finish(self) -> None:
         self._finished.set()
         self.join()
 
-    def _gpu_rows(self) -> list[Row]:
+    def _gpu_rows(self) -> list[GpuRow]:
         return [meter.read(self._run, time.monotonic() - self._start) for meter in self._meters]
 
-    def _cpu_rows(self) -> list[Row]:
+    def _cpu_rows(self) -> list[CpuRow]:
         time_s = time.monotonic() - self._start
         if time_s >= self._rescan_s:  # Finding the processes reads all of /proc, so it is done ever more rarely.
             self._rescan_s = time_s + min(time_s / 2, _LONGEST_RESCAN_S)

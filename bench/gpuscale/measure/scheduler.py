@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from gpuscale.errors import StudyError
 from gpuscale.measure.launch import launches
-from gpuscale.measure.local import Process, run_together
 from gpuscale.measure.records import RunRow, Sink
+from gpuscale.measure.run import Launcher, Run, run_together
 from gpuscale.plan.rounds import Schedule, Slot
 from gpuscale.plan.study import Study
 
@@ -19,21 +20,28 @@ class Display(Protocol):
     def finished(self, rows: Sequence[RunRow]) -> None: ...
 
 
-def measure(study: Study, schedule: Schedule, directory: Path, sink: Sink, display: Display) -> int | None:
+def measure(
+    study: Study, schedule: Schedule, directory: Path, launcher: Launcher, sink: Sink, display: Display
+) -> int | None:
     """Returns the number of the signal that stopped it, if one did."""
     with _noting_signals() as signals:
 
-        def watch(running: Sequence[Process]) -> None:
-            display.reached(min(process.epochs for process in running))
+        def watch(runs: Sequence[Run]) -> None:
+            display.reached(min(run.epochs for run in runs))
             if signals:
-                for process in running:
-                    process.end("interrupted")
+                for run in runs:
+                    run.end("interrupted")
 
         for slot in schedule:
             if signals:
                 break
             display.started(slot)
-            rows = run_together(launches(study, slot, directory, sink), sink, watch)
+            try:
+                rows = run_together(launches(study, slot, directory, sink), launcher, sink, watch)
+            except StudyError:
+                if signals:  # The end of a Slurm job comes as a fault and as a signal.
+                    break
+                raise
             schedule.record(slot, joint_status(row.status for row in rows), max(row.wall_s for row in rows))
             display.finished(rows)
     return signals[0] if signals else None

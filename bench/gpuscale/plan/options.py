@@ -15,7 +15,7 @@ from gpuscale.errors import InputError
 
 Kind = Literal["strong", "weak", "size"]
 DEFAULT_WORKLOADS = ("flood-supervised", "flood-semi")
-BUILT_IN_OPTIONS = ("data", "backend", "augment", "dtype", "passes")
+BUILT_IN_OPTIONS = ("data", "backend", "network", "weights", "width", "recipe", "augment", "dtype", "passes")
 _NOT_FOR = {"strong": {"fractions"}, "weak": {"fractions", "explain"}, "size": {"fraction", "explain", "cpu_baseline"}}
 
 
@@ -92,6 +92,10 @@ class SweepOptions(Options):
     batch: Count | None = None
     data: Folder | None = None
     backend: str = "tensorflow"
+    network: str | None = None
+    weights: str | None = None
+    width: Count | None = None
+    recipe: str | None = None
     augment: str = "full"
     dtype: str = "float32"
     passes: Count = 1
@@ -113,6 +117,8 @@ class ReportOptions(Options):
 
 class StudyOptions(ReportOptions):
     gpus: Several[str] | None = None
+    slurm: bool = False
+    dry_run: bool = False
     numeric_ids: bool = False
     precision: Annotated[Tolerance, Field(gt=0)] | None = None
     budget: Seconds = 1800

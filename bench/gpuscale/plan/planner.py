@@ -28,7 +28,7 @@ def make_job(sweep: SweepOptions, data: Data | None = None, script: str = "") ->
     """`script` is the text of the files that the command names, which may read GPUSCALE_ variables."""
     prepare = prepare_arguments(sweep)
     filled = (f"--{key}={{{key}}}" for key in ("devices", "batch", "fraction", "epochs", "seed"))
-    command = sweep.command or (BUILT_IN, "train", *prepare, *filled)
+    command = sweep.command or (BUILT_IN, "train", *prepare, *filled, "--no-save")
 
     def takes(*keys: str) -> bool:
         text = " ".join(command)
@@ -85,11 +85,12 @@ def plan(request: Request, sweep_jobs: Sequence[Job], pool: Pool) -> Study:
         sweeps.append(Sweep(name=job.name, kind=options.kind, points=ids, controls=tuple(controls)))
     if (runs := sum(list(jobs)[point.job].repeats for point in points)) > MAX_RUNS:
         raise InputError(f"This plan has {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer --repeats or points.")
-    wishes = request.options
+    wishes, most = request.options, max(point.devices for point in points)
+    nodes = pool.nodes_for(most)
     return Study(
         title=request.title,
         words=request.words,
-        pool=Pool(kind=pool.kind, devices=pool.devices[: max(point.devices for point in points)]),
+        pool=Pool(kind=pool.kind, devices=pool.devices[: most if nodes == 1 else nodes * pool.per_node]),
         numeric_ids=wishes.numeric_ids,
         precision=wishes.precision,
         budget_s=wishes.budget if wishes.precision else None,
@@ -115,13 +116,20 @@ def _counts(options: SweepOptions, pool: Pool) -> tuple[int, ...]:
     size = len(pool.devices)
     if options.counts is None:
         size = size if pool.kind == "gpu" else min(size, DEFAULT_CORES)
-        return tuple(sorted({2**power for power in range(size.bit_length())} | {size}))
+        counts = {2**power for power in range(size.bit_length())} | {size}
+        return tuple(sorted(count for count in counts if count % pool.nodes_for(count) == 0))
     if options.counts[-1] > size:
         possible = ",".join(str(count) for count in options.counts if count <= size) or size
         raise InputError(
             f"--counts asks for {options.counts[-1]} {device_noun(pool.kind)}, and there "
             f"{'is' if size == 1 else 'are'} {size}. Use --counts {possible}."
         )
+    for count in options.counts:
+        if spare := count % (nodes := pool.nodes_for(count)):
+            raise InputError(
+                f"{devices_phrase(pool.kind, count)} do not divide among the {nodes} nodes that they need. "
+                f"In --counts, use {count - spare + nodes}."
+            )
     return options.counts
 
 

@@ -21,11 +21,30 @@ class Device(Frozen):
     number: int
     """As nvidia-smi or the kernel counts."""
     memory_mb: float | None = None
+    node: str | None = None
+    """Slurm's name for its machine."""
 
 
 class Pool(Frozen):
     kind: DeviceKind
     devices: tuple[Device, ...]
+    """Node by node, and as many on each."""
+
+    @property
+    def on_slurm(self) -> bool:
+        return any(device.node for device in self.devices)
+
+    @property
+    def per_node(self) -> int:
+        return sum(device.node == self.devices[0].node for device in self.devices)
+
+    def nodes_for(self, count: int) -> int:
+        return -(-count // self.per_node) if self.on_slurm and count else 1
+
+    def first(self, count: int) -> tuple[Device, ...]:
+        """The devices of a run: an equal number from each of as few nodes as will do."""
+        nodes, stride = self.nodes_for(count), self.per_node
+        return tuple(device for node in range(nodes) for device in self.devices[node * stride :][: count // nodes])
 
 
 class Data(Frozen):
@@ -108,6 +127,13 @@ class Study(Frozen):
 
     def repeats(self, point: int) -> int:
         return 1 if self.points[point].role == "profile" else self.job(point).repeats
+
+    def describe(self, point: int) -> str:
+        spec = self.points[point]
+        nodes = self.pool.nodes_for(spec.devices)
+        role = f", {spec.role}" if spec.role != "point" else ""
+        where = devices_phrase(self.pool.kind, spec.devices) + (f" of {nodes} nodes" if nodes > 1 else "")
+        return f"{self.job(point).name} on {where}, {spec.fraction:.0%} of the data{role}"
 
     def kind(self, point: int) -> DeviceKind:
         return self.pool.kind if self.points[point].devices else "cpu"

@@ -8,7 +8,7 @@ from gpuscale.analysis.explain import CAUSES
 from gpuscale.analysis.forecast import Laws, fit_laws, forecast
 from gpuscale.analysis.scaling import Curve, Measured, phases
 from gpuscale.analysis.study import Analysis
-from gpuscale.plan.study import Study, device_noun
+from gpuscale.plan.study import Study, device_noun, devices_phrase
 from gpuscale.report import figures
 from gpuscale.report.document import Block, Code, Heading, Paragraph, number, percent, span, table
 from gpuscale.report.figures import Figures
@@ -196,6 +196,11 @@ def _method(analysis: Analysis) -> Iterator[str]:
             "warm-up are timed, and no failed run enters an average."
             + (" Each run was pinned to its physical cores." if study.pool.kind == "cpu" else "")
         )
+        if (nodes := study.pool.nodes_for(len(study.pool.devices))) > 1:
+            yield (
+                f"Each run took as few of the {nodes} nodes as it needed. Beyond "
+                f"{devices_phrase(study.pool.kind, study.pool.per_node)}, its workers also talk over the network."
+            )
         for job in study.jobs:
             text = (
                 f"{job.name}: {job.warmup} warm-up and {job.epochs} timed epochs were asked for, with seed {job.seed}."

@@ -18,6 +18,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from gpuscale.analysis.explain import CAUSES, Breakdown
 from gpuscale.analysis.forecast import forecast
 from gpuscale.analysis.intervals import Estimate
+from gpuscale.analysis.runs import gpu_name
 from gpuscale.analysis.scaling import Curve, Measured
 from gpuscale.plan.study import Study, device_noun
 from gpuscale.report.document import Picture, number, percent, printable
@@ -152,19 +153,19 @@ class Figures:
         """The last launch at each device count."""
         points = points if len(points) <= _MAX_PANELS else [points[0], *points[1 - _MAX_PANELS :]]
         figure, panels = _new(1.7 + 1.45 * len(points), len(points))
-        gpus = {gpu.id: gpu.number for gpu in self._study.pool.devices}
         for axes, point in zip(panels, points, strict=True):
             run = point.runs[-1]
             for warmup, colour, label in ((True, "#f7e3c1", "warm-up"), (False, "#dce9f3", "timed epoch")):
                 spans = [(epoch.start_s, epoch.seconds) for epoch in run.epochs if epoch.warmup == warmup]
                 axes.broken_barh(spans[:_MAX_SAMPLES], (0, 105), facecolor=colour, edgecolor="white", label=label)
             dashes = itertools.cycle(["-", "--", "-.", ":"])
-            for (uuid, samples), colour in zip(run.telemetry.items(), itertools.cycle(COLOURS)):
+            for (source, samples), colour in zip(run.telemetry.items(), itertools.cycle(COLOURS)):
                 width = math.ceil(len(samples["time_s"]) / _MAX_SAMPLES)
                 kept = len(samples["time_s"]) // width * width
                 time_s, util = (samples[key][:kept].reshape(-1, width).mean(1) for key in ("time_s", "util_pct"))
-                label = f"GPU {gpus[uuid]}" if uuid in gpus else "the run's CPU cores"
-                axes.plot(time_s, util, next(dashes), color=colour if uuid in gpus else "#333333", lw=1.2, label=label)
+                cores = f"CPU cores of {source}" if source else "the run's CPU cores"
+                label = gpu_name(self._study.pool, [run], source) if run.gpus else cores
+                axes.plot(time_s, util, next(dashes), color=colour if source else "#333333", lw=1.2, label=label)
             axes.set_title(f"{point.label}, run {run.row.run}", loc="left", fontsize=10)
             axes.set(ylabel="Busy (%)", ylim=(0, 105), xlim=(0, run.row.wall_s))
             axes.grid(False)
@@ -179,7 +180,11 @@ class Figures:
         elif max(counts) > 8:
             axes.set_xscale("symlog", base=2, linthresh=1)
         axes.set_xticks(sorted(counts), [str(count or "0 (CPU)") for count in sorted(counts)])
-        axes.set_xlabel(device_noun(self._study.pool.kind))
+        axes.set_xlabel(device_noun((pool := self._study.pool).kind))
+        beyond = [count for count in counts if pool.nodes_for(count) > 1]
+        if beyond and min(counts) <= pool.per_node:
+            between = math.sqrt(pool.per_node * min(beyond))
+            axes.axvline(between, color="#999999", linestyle="-.", linewidth=1, label="node boundary")
 
     def _finish(self, figure: Figure, curves: Sequence[Curve], name: str, result: str) -> Picture:
         kind = curves[0].sweep.kind

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from gpuscale.measure.records import RunRow
 from gpuscale.plan.rounds import Schedule, Slot
-from gpuscale.plan.study import Study, devices_phrase
+from gpuscale.plan.study import Study
 from gpuscale.report.document import printable
 from gpuscale.report.terminal import Console
 
@@ -28,12 +28,10 @@ class Progress:
         self._due_s: float | None = None
 
     def started(self, slot: Slot) -> None:
-        study, point, pending = self._study, self._study.points[slot[0]], self._schedule.pending()
+        study, pending = self._study, self._schedule.pending()
         self._count += 1
         total = f"/{self._count + len(pending) - 1}" if pending else ", for precision"
-        role = f", {point.role}" if point.role != "point" else ""
-        where = f"{devices_phrase(study.pool.kind, point.devices)}, {point.fraction:.0%} of the data{role}"
-        self._label = printable(f"[{self._count}{total}] {study.job(slot[0]).name} on {where}")
+        self._label = printable(f"[{self._count}{total}] {study.describe(slot[0])}")
         self._epochs = study.job(slot[0]).warmup + study.job(slot[0]).epochs
         self._start, self._shown = time.monotonic(), 0
         self._due_s = self._schedule.expected_s([index for index, _ in pending or [slot]])

@@ -51,6 +51,7 @@ def main_table(analysis: Analysis, curve: Curve, *, brief: bool = False) -> list
         rows.append(
             {
                 device_noun(curve.kind): str(point.devices or "0 (CPU)"),
+                "Nodes": str(analysis.study.pool.nodes_for(point.devices)) * analysis.study.pool.on_slurm,
                 "Data": percent(point.point.fraction) * (curve.sweep.kind != "strong" or point.point.fraction != 1),
                 "Batch": str(point.point.batch) * takes_batch,
                 "Runs": str(len(point.times)) * (not brief),

@@ -101,7 +101,11 @@ def _rows(folder: Path, row: type[R]) -> Iterator[R]:
 
 def _samples(folder: Path, row: type[GpuRow] | type[CpuRow]) -> pd.DataFrame:
     """There may be millions, so pandas reads them; the careful reader only finds the line that it refused."""
-    types: dict[str, Any] = dict.fromkeys(row._fields, np.float64) | {"run": np.int32, "uuid": "category"}
+    types: dict[str, Any] = dict.fromkeys(row._fields, np.float64) | {
+        "run": np.int32,
+        "uuid": "category",
+        "node": "category",
+    }
     try:
         return pd.read_csv(_whole_lines(folder / RAW_FILES[row]), dtype=types)[list(row._fields)]
     except (ValueError, KeyError):
