@@ -1,90 +1,79 @@
 """Decoded images on disk, so that an epoch decodes nothing and memory does not grow with the data."""
 
 import hashlib
+import math
 import os
-import uuid
+import struct
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
+import numpy as np
 import platformdirs
-from rich.console import Console
-from rich.progress import track
 
-from gpuscale_model.images import Pixels, decode
+from gpuscale_model.files import write_atomically
+from gpuscale_model.images import Pixels
 from gpuscale_model.settings import InputError
+from gpuscale_model.threads import in_parallel
 
-T = TypeVar("T")
-_DECODER_VERSION = 1  # Raise it when `decode` gives other pixels.
+_HEADER = struct.Struct("<32s3I")  # A stamp of the source files; height, width and channels.
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GPUSCALE_CACHE") or platformdirs.user_cache_dir("gpuscale"))
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_parallel(work: Callable[[T], None], items: Sequence[T], description: str) -> None:
-    """Threads suffice: Pillow and OpenCV release the interpreter lock."""
-    if not items:
-        return
-    with ThreadPoolExecutor(cores()) as pool:
-        for _ in track(pool.map(work, items), description, len(items), console=Console(stderr=True)):
-            pass
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, and two writers do not disturb each other."""
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        if partial.exists():
-            partial.unlink()
-        raise InputError(
-            f"Cannot write the image cache in {path.parent} ({error.strerror}). "
-            "Set GPUSCALE_CACHE to a folder with room."
-        ) from error
+def store(path: Path, content: bytes) -> None:
+    write_atomically(path, content, "Set GPUSCALE_CACHE to a folder with room.")
 
 
 class ImageCache:
-    """One entry for each image: a stamp of the source file, then its raw RGB bytes."""
+    """Entry i holds `make(i)`, which depends on the files `sources[i]`. Change `name` when `make` changes."""
 
-    def __init__(self, files: Sequence[Path], shape: tuple[int, int]) -> None:
-        self.files = [file.resolve() for file in files]
-        self.shape = (*shape, 3)
-        folder = cache_folder() / f"{shape[0]}x{shape[1]}"
-        self._entries = [folder / hashlib.sha256(bytes(file)).hexdigest()[:32] for file in self.files]
-        self._stamps = [_stamp(file) for file in self.files]
-        in_parallel(self._build, [i for i in range(len(files)) if not self._is_fresh(i)], "Decoding images")
+    def __init__(self, name: str, sources: Sequence[Sequence[Path]], make: Callable[[int], Pixels]) -> None:
+        keys = (b"\0".join(bytes(file.resolve()) for file in files) for files in sources)
+        self._entries = [cache_folder() / name / hashlib.sha256(key).hexdigest()[:32] for key in keys]
+        stamps = [_stamp(files) for files in sources]
+
+        def build(index: int) -> tuple[int, ...]:
+            pixels = make(index)
+            store(self._entries[index], _HEADER.pack(stamps[index], *pixels.shape) + pixels.tobytes())
+            return pixels.shape
+
+        self.shapes = [_fresh_shape(*pair) for pair in zip(self._entries, stamps, strict=True)]
+        stale = [index for index, shape in enumerate(self.shapes) if not shape]
+        for index, shape in zip(stale, in_parallel(build, stale, "Decoding images"), strict=True):
+            self.shapes[index] = shape
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self.shapes)
 
-    def read(self, index: int, out: Pixels) -> None:
+    def read(self, index: int, out: Pixels, corner: Sequence[int] = (0, 0)) -> None:
+        """Fills `out` with the image, or with its window whose top left is `corner`."""
+        (top, left), row = corner, self.shapes[index][1:]
+        band = out if out.shape[1:] == row else np.empty((len(out), *row), np.uint8)
         # A plain read, unlike a memory map, leaves the pages out of this process's memory.
         with self._entries[index].open("rb", buffering=0) as entry:
-            entry.seek(len(self._stamps[index]))
-            entry.readinto(out.data)
+            entry.seek(_HEADER.size + int(top) * math.prod(row))
+            entry.readinto(band.data)
+        if band is not out:
+            out[:] = band[:, left : left + out.shape[1]]
 
-    def _is_fresh(self, index: int) -> bool:
-        path, stamp = self._entries[index], self._stamps[index]
-        if not path.exists() or path.stat().st_size != len(stamp) + self.shape[0] * self.shape[1] * 3:
-            return False
-        with path.open("rb") as entry:
-            return entry.read(len(stamp)) == stamp
-
-    def _build(self, index: int) -> None:
-        pixels = decode(self.files[index], self.shape[:2])
-        write_atomically(self._entries[index], self._stamps[index] + pixels.tobytes())
+    def whole(self, index: int) -> Pixels:
+        return np.fromfile(self._entries[index], np.uint8, offset=_HEADER.size).reshape(self.shapes[index])
 
 
-def _stamp(file: Path) -> bytes:
-    status = file.stat()  # The change time moves even when a copy keeps size and modification time.
-    facts = (_DECODER_VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def _stamp(files: Sequence[Path]) -> bytes:
+    try:  # The change time moves even when a copy keeps size and modification time.
+        facts = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(Path.stat, files)]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return hashlib.sha256(repr(facts).encode()).digest()
+
+
+def _fresh_shape(entry: Path, stamp: bytes) -> tuple[int, ...]:
+    """Empty if the entry must be built."""
+    if not entry.exists() or (size := entry.stat().st_size) < _HEADER.size:
+        return ()
+    with entry.open("rb") as file:
+        found, *shape = _HEADER.unpack(file.read(_HEADER.size))
+    return tuple(shape) if found == stamp and size == _HEADER.size + math.prod(shape) else ()

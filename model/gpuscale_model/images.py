@@ -1,34 +1,83 @@
 """Finding and decoding image files."""
 
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from gpuscale_model.settings import InputError
 
 Pixels = NDArray[np.uint8]
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+MAX_PIXELS = 1_000_000_000
+Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below the size of an aerial mosaic.
 
 
-def is_image(name: str) -> bool:
-    """Hidden files are not: macOS leaves a `._x.jpg` beside each `x.jpg` on other file systems."""
-    return not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES
+def plain_name(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def images_under(root: Path, skip: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """In order of name, without the folders in `skip`, or hidden files such as the `._x.jpg` that macOS leaves."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    seen: set[Path] = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:  # A link back to a parent would never end.
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and plain_name(name) not in skip)
+        yield from (Path(folder, n) for n in sorted(names) if n[0] != "." and Path(n).suffix.lower() in SUFFIXES)
+
+
+def images_in(paths: list[Path], skip: frozenset[str]) -> list[Path]:
+    """The files among `paths`, and the images in its folders."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name image files, or folders that hold them.")
+        if not (own := list(images_under(path, skip)) if path.is_dir() else [path]):
+            raise InputError(f"{path} holds no images. These are read: {' '.join(sorted(SUFFIXES))}")
+        found += own
+    return list(dict.fromkeys(found))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Pillow decodes when the pixels are first used, so a damaged file may fail anywhere in the block."""
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(f"{path} has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}.")
+            yield image
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from error
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):  # Pillow would clip these to 255 instead of scaling them.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("its 32-bit values have no fixed range")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def decode(path: Path, shape: tuple[int, int]) -> Pixels:
     """The photograph as RGB of `shape` (height, width), stretched: padding would reveal the camera."""
     height, width = shape
-    try:
-        with Image.open(path) as file:
-            # JPEG can decode at 1/2, 1/4 or 1/8 size, several times as fast as decoding and then shrinking.
-            file.draft("RGB", (width, height) if file.width >= file.height else (height, width))
-            image = ImageOps.exif_transpose(file) if ExifTags.Base.Orientation in file.getexif() else file
-            if image.mode.startswith("I;16"):  # Pillow would clip these to 255 instead of scaling them.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            if image.height > image.width:  # Seen from above, a portrait frame is a landscape one turned.
-                image = image.transpose(Image.Transpose.ROTATE_90)
-            return np.asarray(image.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from error
+    with opened(path) as file:
+        # JPEG can decode at 1/2, 1/4 or 1/8 size, several times as fast as decoding and then shrinking.
+        file.draft("RGB", (width, height) if file.width >= file.height else (height, width))
+        image = upright_rgb(file)
+        if image.height > image.width:  # Seen from above, a portrait frame is a landscape one turned.
+            image = image.transpose(Image.Transpose.ROTATE_90)
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))

@@ -1,6 +1,8 @@
 """The one training loop, for every workload and back end."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Protocol
 
 import keras
@@ -11,7 +13,13 @@ import gpuscale
 from gpuscale_model.backends import Backend, Batch, Tensor
 from gpuscale_model.cache import ImageCache
 from gpuscale_model.feed import Feed
+from gpuscale_model.images import Pixels
+from gpuscale_model.resnet import load_imagenet
 from gpuscale_model.settings import Settings
+from gpuscale_model.workloads import build_network
+
+Array = NDArray[Any]
+_WARM_UP = 0.05  # Of the steps.
 
 
 class Task(Protocol):
@@ -19,49 +27,81 @@ class Task(Protocol):
 
     @property
     def settings(self) -> Settings: ...
-    def network(self) -> keras.Model: ...
-    def optimizer(self) -> keras.Optimizer: ...
+    @property
+    def images(self) -> ImageCache: ...
+    @property
+    def epoch_size(self) -> int: ...
+    def rate(self) -> Any:
+        """A number, or a Keras schedule."""
+
     def loss(self, network: keras.Model, batch: Batch) -> Tensor: ...
     def predict(self, network: keras.Model, batch: Batch) -> Tensor: ...
     def training_epoch(self, epoch: int) -> Batch: ...
     def validation_epoch(self) -> Batch: ...
-    def score(self, predictions: NDArray[Any]) -> dict[str, float]: ...
+    def score(self, logits: Array) -> dict[str, float]: ...
+    def pictures(self, logits: Array) -> dict[str, Pixels]: ...
+
+
+def cosine_rate(task: Task) -> Any:
+    steps = task.settings.epochs * task.epoch_size // task.settings.batch
+    rising = int(steps * _WARM_UP)
+    peak = task.settings.rate
+    return keras.optimizers.schedules.CosineDecay(peak / 10, steps - rising, warmup_target=peak, warmup_steps=rising)
 
 
 class Trainer:
-    def __init__(self, task: Task, images: ImageCache, backend: Backend) -> None:
-        self._task, self._backend = task, backend
-        self._feed = feed = Feed(images, backend)
+    def __init__(self, task: Task, backend: Backend, imagenet: Path | None) -> None:
+        self.task, self._backend = task, backend
+        self._feed = feed = Feed(task.images, task.settings.shape, backend)
+        keras.utils.set_random_seed(task.settings.seed)
         with backend.scope():
-            self.network = network = task.network()
-            optimizer = task.optimizer()
+            self.network = network = build_network(task.settings)
+            if imagenet:
+                load_imagenet(network, imagenet)
+            self._optimizer = optimizer = keras.optimizers.Adam(task.rate())
             optimizer.build(network.trainable_variables)
         self._steps = backend.train_steps(network, optimizer, lambda *data: task.loss(network, feed.finish(*data)))
         self._predict = backend.predict_step(network, lambda *data: task.predict(network, feed.finish(*data)))
+        gpuscale.setup(**backend.facts, resident=feed.resident is not None)
 
-    def epochs(self) -> Iterator[dict[str, float]]:
-        """Train, giving each epoch's loss and validation scores."""
-        gpuscale.setup(**self._backend.facts, resident=self._feed.resident is not None)
-        for epoch in range(self._task.settings.epochs):
-            yield {"loss": self.train_epoch(epoch)} | self.validate()
-
-    def train_epoch(self, epoch: int) -> float:
-        plan, feed = self._task.training_epoch(epoch), self._feed
-        with gpuscale.epoch(plan["sources"].size, devices=self._backend.replicas) as record:
-            losses = self._steps(feed.batches(plan, self._task.settings.batch), feed.resident)
+    def train_epoch(self, epoch: int, watch: Callable[[Iterable[Batch]], Iterable[Batch]] = iter) -> float:
+        """Returns the mean loss. The batches pass through `watch`."""
+        plan, feed, workers = self.task.training_epoch(epoch), self._feed, self._backend.worker.count
+        with gpuscale.epoch(plan["sources"].size // workers, devices=self.task.settings.devices) as record:
+            losses = self._steps(watch(feed.batches(plan, self.task.settings.batch)), feed.resident)
             # The epoch's only wait for the devices.
             record.loss = loss = float(np.mean([np.asarray(value) for value in losses]))
             record.input_wait_s = feed.wait_s
         return loss
 
-    def validate(self) -> dict[str, float]:
-        plan, size = self._task.validation_epoch(), self._task.settings.batch
-        count = len(plan["sources"])
-        if not count:
-            return {}
+    def validate(self) -> Array:
+        """The logits of the held-out samples, which may be none."""
+        plan, size = self.task.validation_epoch(), self.task.settings.batch
+        if not (count := len(plan["sources"])):
+            return np.empty(0)
         # The last batch is filled up with repeats, so that no replica is empty and nothing compiles again.
         rows = np.arange(count + -count % size) % count
         with gpuscale.validation(count):
             batches = self._feed.batches({name: values[rows] for name, values in plan.items()}, size)
-            outputs = [self._predict(batch, self._feed.resident) for batch in batches]
-            return self._task.score(np.concatenate(outputs)[:count])
+            return np.concatenate([self._predict(batch, self._feed.resident) for batch in batches])[:count]
+
+    def state(self) -> list[Array]:
+        """All that the next epoch depends on."""
+        return [variable.numpy() for variable in self._variables()]
+
+    def restore(self, state: list[Array]) -> None:
+        with self._backend.scope():
+            for variable, value in zip(self._variables(), state, strict=True):
+                variable.assign(value)
+
+    def gradients(self) -> dict[str, Array]:
+        """Each kernel's gradient, averaged over the last ten steps or so: Adam keeps that anyway."""
+        means = [variable for variable in self._optimizer.variables if variable.name.endswith("momentum")]
+        pairs = zip(self.network.trainable_variables, means, strict=True)
+        return {weight.path: mean.numpy() for weight, mean in pairs if weight.name == "kernel"}
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(weight.tobytes() for weight in self.network.get_weights())).hexdigest()[:16]
+
+    def _variables(self) -> list[Any]:
+        return [*self.network.variables, *self._optimizer.variables]

@@ -5,18 +5,27 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gpuscale_model.cache import write_atomically
+from gpuscale_model.cache import store
 from gpuscale_model.images import Pixels
 
-_GRASS, _SOIL, _WATER = (74, 112, 58), (150, 136, 96), (132, 116, 84)
+_GRASS, _SOIL, _WATER, _ROAD = (74, 112, 58), (150, 136, 96), (132, 116, 84), (128, 128, 132)
 
 
-def write_scene(path: Path, shape: tuple[int, int], *, seed: int, flooded: bool) -> None:
-    _, jpeg = cv2.imencode(".jpg", _scene(np.random.default_rng(seed), shape, flooded)[..., ::-1])
-    write_atomically(path, jpeg.tobytes())
+def write_flood_scene(path: Path, *, seed: int, flooded: bool) -> None:
+    _write(path, _scene(np.random.default_rng(seed), (750, 1000), flooded, road_width=36)[..., ::-1])
 
 
-def _scene(rng: np.random.Generator, shape: tuple[int, int], flooded: bool) -> Pixels:
+def write_road_scene(path: Path, mask: Path, *, seed: int) -> None:
+    image = _scene(np.random.default_rng(seed), (512, 512), flooded=False, road_width=8)
+    _write(mask, np.uint8(255) * (image == _ROAD).all(2))
+    _write(path, image[..., ::-1])
+
+
+def _write(path: Path, pixels: Pixels) -> None:
+    store(path, cv2.imencode(path.suffix, pixels)[1].tobytes())
+
+
+def _scene(rng: np.random.Generator, shape: tuple[int, int], flooded: bool, road_width: int) -> Pixels:
     """Ground, roads, then any water, and over that the roofs and trees."""
     size = shape[::-1]
 
@@ -30,7 +39,7 @@ def _scene(rng: np.random.Generator, shape: tuple[int, int], flooded: bool) -> P
     image: Pixels = np.linspace(_GRASS, _SOIL, 256).astype(np.uint8)[field(6)]
     image += field(200)[..., None] // 8
     for _ in range(3):
-        cv2.line(image, somewhere(), somewhere(), (128, 128, 132), 36)
+        cv2.line(image, somewhere(), somewhere(), _ROAD, road_width)
     if flooded:
         image[field(4) > 90] = _WATER
     for _ in range(12):

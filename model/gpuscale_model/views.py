@@ -35,6 +35,13 @@ def draw_changes(rng: np.random.Generator, views: tuple[int, ...], shape: tuple[
     }
 
 
+def draw_turns(rng: np.random.Generator, views: tuple[int, ...], side: int) -> Batch:
+    """Maps for the eight flips and quarter turns of a square, which move each pixel onto another."""
+    linear = np.array([np.eye(2), np.eye(2)[::-1]])[rng.integers(2, size=views)] * rng.choice([-1, 1], (*views, 1, 2))
+    offset = (side - 1) * (linear.sum(-1, keepdims=True) < 0)
+    return {"warps": np.concatenate([linear, offset], -1).astype(np.float32)}
+
+
 @functools.cache
 def noise_bank(shape: tuple[int, ...]) -> NDArray[np.int8]:
     """Drawing fresh noise would take longer than the training step; a window into this takes no time."""
@@ -49,24 +56,26 @@ def _signed_parts(shape: tuple[int, ...]) -> tuple[Pixels, Pixels]:
     return np.maximum(bank, 0).astype(np.uint8), np.maximum(-bank, 0).astype(np.uint8)
 
 
-def change_on_host(image: Pixels, warp: NDArray[np.float32], noise: int, out: Pixels) -> None:
+def change_on_host(image: Pixels, warp: NDArray[np.float32], noise: int | None, out: Pixels) -> None:
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    cv2.warpAffine(image, warp, image.shape[1::-1], out, flags)
-    up, down = (part[noise : noise + out.size].reshape(out.shape) for part in _signed_parts(out.shape))
-    cv2.subtract(cv2.add(out, up, out), down, out)
+    cv2.warpAffine(image, warp, image.shape[1::-1], out, flags, cv2.BORDER_REPLICATE)
+    if noise is not None:
+        up, down = (part[noise : noise + out.size].reshape(out.shape) for part in _signed_parts(out.shape))
+        cv2.subtract(cv2.add(out, up, out), down, out)
 
 
-def change_on_device(images: Tensor, warps: Tensor, noise: Tensor) -> Tensor:
-    """`images` is (batch, views, height, width, 3). What comes from outside the source is black."""
-    _, views, height, width, _ = images.shape
+def change_on_device(images: Tensor, warps: Tensor, noise: Tensor | None) -> Tensor:
+    """`images` is (batch, views, height, width, channels). Outside the source, its edge goes on."""
+    _, views, height, width, channels = images.shape
     x, y = ops.arange(width, dtype="float32"), ops.arange(height, dtype="float32")[:, None]
     terms = ops.reshape(warps, (-1, 2, 3, 1, 1))
     source = ops.cast(ops.round(terms[:, :, 0] * x + terms[:, :, 1] * y + terms[:, :, 2]), "int32")
-    column, row = source[:, 0], source[:, 1]
-    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    position = ops.reshape(ops.where(inside, row * width + column, 0), (-1, height * width, 1))
-    moved = ops.take_along_axis(ops.reshape(images, (-1, height * width, 3)), position, axis=1)
-    moved = ops.cast(moved, "int32") * ops.cast(ops.reshape(inside, (-1, height * width, 1)), "int32")
-    window = ops.reshape(noise, (-1, 1, 1)) + ops.reshape(ops.arange(height * width * 3, dtype="int32"), (-1, 3))
-    noisy = moved + ops.take(noise_bank((height, width, 3)).astype(np.int32), window)
-    return ops.reshape(ops.cast(ops.clip(noisy, 0, 255), "uint8"), (-1, views, height, width, 3))
+    column, row = ops.clip(source[:, 0], 0, width - 1), ops.clip(source[:, 1], 0, height - 1)
+    position = ops.reshape(row * width + column, (-1, height * width, 1))
+    moved = ops.take_along_axis(ops.reshape(images, (-1, height * width, channels)), position, axis=1)
+    if noise is not None:
+        window = ops.reshape(noise, (-1, 1, 1)) + ops.reshape(ops.arange(height * width * 3, dtype="int32"), (-1, 3))
+        moved = ops.clip(
+            ops.cast(moved, "int32") + ops.take(noise_bank((height, width, 3)).astype(np.int32), window), 0, 255
+        )
+    return ops.reshape(ops.cast(moved, "uint8"), (-1, views, height, width, channels))

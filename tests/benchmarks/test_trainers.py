@@ -4,22 +4,30 @@ import json
 import os
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 import pytest
 
+from gpuscale.measure.launch import for_frameworks, free_ports
 from support import DATA, needs_two_cores
 
 pytestmark = needs_two_cores
 IMAGES = [f"--data={DATA / 'floodnet'}"] if DATA.is_dir() else []
-OURS = ["gpuscale-model", "train"]
+OURS = ["gpuscale-model", "train", "--no-save", "--passes=1"]
 PLAIN = [sys.executable, "-m", "gpuscale_model.plain"]
 SMALL = ["--batch=4", "--fraction=0.5"]
 GFLOP_PER_IMAGE = 0.87
+GFLOP_PER_CROP = 72.4  # The U-Net as the post writes it, at 256 x 256: forward, and twice that backward.
 
 
-def train(machine, *words, cores=2):
+def ms_a_view(events):
+    epochs = [event for event in map(json.loads, events.read_text().splitlines()) if event["event"] == "epoch"]
+    return median(1000 * epoch["seconds"] / epoch["samples"] for epoch in epochs if epoch["epoch"])
+
+
+def train(machine, *words, cores=2, more=(*IMAGES, "--epochs=4")):
     """Milliseconds a view over the steady epochs, and peak memory in GB."""
     events = machine.folder / "events"
     events.write_text("")
@@ -27,10 +35,9 @@ def train(machine, *words, cores=2):
     pinned = sorted(os.sched_getaffinity(0))[:cores]
     with (machine.folder / "log").open("w") as log:
         options = {"stdout": log, "stderr": log, "preexec_fn": lambda: os.sched_setaffinity(0, pinned)}
-        _, process_status, usage = os.wait4(machine.start(*words, *IMAGES, "--epochs=4", **options).pid, 0)
+        _, process_status, usage = os.wait4(machine.start(*words, *more, **options).pid, 0)
     assert process_status == 0, (machine.folder / "log").read_text()
-    epochs = [event for event in map(json.loads, events.read_text().splitlines()) if event["event"] == "epoch"]
-    return median(1000 * epoch["seconds"] / epoch["samples"] for epoch in epochs[1:]), usage.ru_maxrss / 2**20
+    return ms_a_view(events), usage.ru_maxrss / 2**20
 
 
 def test_throughput(benchmark, figure, cores):
@@ -55,7 +62,48 @@ def test_floor(benchmark, figure):
     """With the threads that NumPy takes, so only on a machine of two cores is it the trainers' floor."""
     matrix = np.ones((3000, 3000), np.float32)
     benchmark.pedantic(np.matmul, (matrix, matrix), rounds=5, warmup_rounds=1)
-    figure("arithmetic floor", 1000 * GFLOP_PER_IMAGE / (2 * 3000**3 / 1e9 / benchmark.stats["min"]), "ms an image")
+    gflop_per_ms = 2 * 3000**3 / 1e12 / benchmark.stats["min"]
+    figure("arithmetic floor, flood network", GFLOP_PER_IMAGE / gflop_per_ms, "ms an image")
+    figure("arithmetic floor, U-Net by direct convolution", GFLOP_PER_CROP / gflop_per_ms, "ms a crop")
+
+
+def test_unet(benchmark, figure, cores):
+    def both():
+        ours = [*OURS, "roads", "--recipe=paper", "--batch=4", "--fraction=0.25", "--holdout=0", "--epochs=3"]
+        ms = {"U-Net": train(cores, *ours, more=())[0]}
+        for switch, name in enumerate(["plain Keras U-Net", "plain Keras U-Net with oneDNN"]):
+            cores.env["TF_ENABLE_ONEDNN_OPTS"] = str(switch)
+            ms[name] = train(cores, sys.executable, Path(__file__).with_name("plain_unet.py"), 4, 2, more=())[0]
+        return ms
+
+    ms = benchmark.pedantic(both)
+    for name, value in ms.items():
+        figure(name, value, "ms a crop")
+        if name != "U-Net":
+            figure(f"speed over {name}", value / ms["U-Net"], "x")
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_two_workers(benchmark, figure, cores, backend):
+    """Each on a core of its own, with the variables that a Slurm step would give it."""
+    words = [*OURS, "flood-supervised", f"--backend={backend}", "--batch=16", "--fraction=0.5"]
+
+    def two():
+        events, workers = cores.folder / "events", []
+        events.write_text("")
+        endpoints = [("127.0.0.1", *free_ports()) for _ in range(2)]
+        for rank, core in enumerate(sorted(os.sched_getaffinity(0))[:2]):
+            place = {"NODES": 2, "RANK": rank, "ADDRESS": endpoints[0][0], "PORT": endpoints[0][1]}
+            variables = for_frameworks(rank, endpoints, 1) | {f"GPUSCALE_{k}": str(v) for k, v in place.items()}
+            command = ["env", *map("=".join, variables.items()), "taskset", "-c", core, *words, *IMAGES]
+            workers.append(cores.start(*command, "--devices=2", "--epochs=4"))
+        for worker in workers:
+            said = worker.communicate()
+            assert worker.returncode == 0, said
+        return ms_a_view(events) / 2
+
+    one_ms, two_ms = benchmark.pedantic(lambda: (train(cores, *words, cores=1)[0], two()))
+    figure(f"efficiency of two workers, {backend}", 100 * one_ms / two_ms / 2, "%")
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])

@@ -8,24 +8,29 @@ import sys
 import numpy as np
 
 from gpuscale_model import backends
-from gpuscale_model.flood.data import find_photos, split
-from gpuscale_model.settings import Augment, DeviceKind, Framework, Settings, Workload
+from gpuscale_model.recipes import choose
+from gpuscale_model.settings import Augment, DeviceKind, Framework, Workload
+from gpuscale_model.workloads import build_network, find_data, make_task
 
 framework, devices, out = Framework(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-backend = backends.start(Settings(backend=framework, device_kind=DeviceKind.CPU, devices=devices))
+backend = backends.start(choose(Workload.SUPERVISED, backend=framework, device_kind=DeviceKind.CPU, devices=devices))
 
 import keras  # noqa: E402
 
 from gpuscale_model.feed import Feed  # noqa: E402
-from gpuscale_model.flood.task import FloodTask  # noqa: E402
 
-photos = find_photos(None, unlabelled=True)
-images, parts, results = photos.cache(), split(photos.labels, fraction=0.125, seed=0), {}
+results = {}
+
+
+def small_task(workload, **options):
+    settings = choose(workload, fraction=0.125, batch=4, passes=1, **options)
+    data = find_data(workload, None)
+    return make_task(settings, data, data.split(settings), data.cache(settings))
 
 
 def first_batch(task):
-    feed = Feed(images, backend)
-    return feed, next(feed.batches(task.training_epoch(100), 4))
+    feed = Feed(task.images, task.settings.shape, backend)
+    return feed, next(feed.batches(task.training_epoch(20), 4))
 
 
 def by_replica(value):
@@ -33,10 +38,10 @@ def by_replica(value):
     return [np.asarray(shard) for shard in shards]
 
 
-for workload in Workload:
-    task = FloodTask(Settings(workload, batch=4, augment=Augment.NONE), photos.labels, parts)
+for workload in reversed(Workload):
+    task = small_task(workload, augment=Augment.NONE, **{"width": 2, "shape": (64, 64)} if workload == "roads" else {})
     with backend.scope():
-        network, optimizer = task.network(), keras.optimizers.SGD(1.0)
+        network, optimizer = build_network(task.settings), keras.optimizers.SGD(1.0)
         optimizer.build(network.trainable_variables)
     feed, batch = first_batch(task)
     steps = backend.train_steps(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
@@ -51,7 +56,7 @@ for workload in Workload:
 results["shares"] = np.stack([share[:, 0, 0] for share in by_replica(batch["views"])])
 
 # The three ways to an augmented batch: on the host, as on a small GPU, and as on one that holds the data.
-task = FloodTask(Settings(batch=4), photos.labels, parts)
+task = small_task(Workload.SUPERVISED)
 for way, backend.memory_bytes in {"host": None, "sent": 1, "resident": 2**40}.items():
     feed, batch = first_batch(task)
     assert (feed.resident is not None) == (way == "resident")

@@ -5,22 +5,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpuscale_model import cache
+from gpuscale_model import cache, images
 from gpuscale_model.flood.data import find_photos
 from gpuscale_model.images import decode
-from gpuscale_model.settings import InputError
-from support import DATA, needs_data
-
-
-def write(path, colour=(200, 100, 50), mode="RGB", size=(40, 30)):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size, colour).convert(mode).save(path)
-    return path
+from gpuscale_model.recipes import choose
+from gpuscale_model.settings import InputError, Workload
+from support import DATA, needs_data, write_image
 
 
 def cached(path):
     out = np.empty((6, 8, 3), np.uint8)
-    cache.ImageCache([path], (6, 8)).read(0, out)
+    cache.ImageCache("test", [(path,)], lambda _: images.decode(path, (6, 8))).read(0, out)
     return out[0, 0].tolist()
 
 
@@ -28,7 +23,7 @@ def cached(path):
     ("name", "mode"), [("a.JPG", "RGB"), ("a.png", "RGBA"), ("a.tiff", "RGB"), ("a.jpg", "CMYK"), ("é b.bmp", "RGB")]
 )
 def test_ordinary_files_decode_to_their_colour(tmp_path, name, mode):
-    assert cached(write(tmp_path / name, mode=mode)) == pytest.approx([200, 100, 50], abs=3)
+    assert cached(write_image(tmp_path / name, mode=mode)) == pytest.approx([200, 100, 50], abs=3)
 
 
 def test_sixteen_bits_are_scaled_not_clipped(tmp_path):
@@ -44,7 +39,7 @@ def test_exif_rotation_is_applied(tmp_path):
 
 
 def test_a_truncated_image_is_named(tmp_path):
-    path = write(tmp_path / "cut.jpg", size=(400, 300))
+    path = write_image(tmp_path / "cut.jpg", size=(400, 300))
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(InputError, match=r"cut\.jpg"):
         cached(path)
@@ -52,32 +47,32 @@ def test_a_truncated_image_is_named(tmp_path):
 
 def test_an_image_is_decoded_once_and_again_when_it_changes(tmp_path, monkeypatch):
     decoded = []
-    monkeypatch.setattr(cache, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
-    path = write(tmp_path / "a.bmp", (1, 2, 3))
+    monkeypatch.setattr(images, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    path = write_image(tmp_path / "a.bmp", (1, 2, 3))
     assert cached(path) == cached(path) == [1, 2, 3]
     assert len(decoded) == 1
     before = path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:
-        os.utime(write(path, (4, 5, 6)), ns=(before.st_atime_ns, before.st_mtime_ns))  # Same size, same date.
+        os.utime(write_image(path, (4, 5, 6)), ns=(before.st_atime_ns, before.st_mtime_ns))  # Same size, same date.
     assert cached(path) == [4, 5, 6]
 
 
 def test_two_processes_can_build_one_cache(cores):
     for i in range(20):
-        write(cores.folder / "d" / ("flooded" if i % 2 else "non-flooded") / f"{i}.png", (i, i, i))
+        write_image(cores.folder / "d" / ("flooded" if i % 2 else "non-flooded") / f"{i}.png", (i, i, i))
     pair = [cores.start("gpuscale-model", "prepare", "flood-supervised", "--data=d", "--json") for _ in range(2)]
     assert [json.loads(process.communicate()[0])["samples"] for process in pair] == [16, 16]
     photos, out = find_photos(cores.folder / "d", unlabelled=False), np.empty((750, 1000, 3), np.uint8)
-    images = photos.cache()
+    decoded = photos.cache(choose(Workload.SUPERVISED))
     for index, file in enumerate(photos.files):
-        images.read(index, out)
+        decoded.read(index, out)
         assert (out == int(file.stem)).all()
 
 
 def test_labels_come_from_folders_and_masks_and_hidden_files_are_left_out(tmp_path):
     names = ["T/Flooded/image/a.JPG", "T/non_flooded/b.png", "T/Unlabeled/image/c.jpg"]
     for name in [*names, "T/Flooded/mask/a_lab.png", "T/Flooded/image/._a.jpg", "Test/image/d.jpg"]:
-        write(tmp_path / name)
+        write_image(tmp_path / name)
     photos = find_photos(tmp_path, unlabelled=True)
     assert {file.stem: label for file, label in zip(photos.files, photos.labels, strict=True)} == {
         "a": 1,
@@ -87,11 +82,24 @@ def test_labels_come_from_folders_and_masks_and_hidden_files_are_left_out(tmp_pa
 
 
 def test_a_missing_class_is_named(tmp_path):
-    write(tmp_path / "flooded/a.jpg")
+    write_image(tmp_path / "flooded/a.jpg")
     with pytest.raises(InputError, match="non-flooded"):
         find_photos(tmp_path, unlabelled=False)
 
 
+def test_a_link_back_to_a_parent_folder_counts_no_image_twice(tmp_path):
+    write_image(tmp_path / "flooded/a.jpg")
+    (write_image(tmp_path / "non-flooded/b.jpg").parent / "again").symlink_to(tmp_path)
+    assert len(find_photos(tmp_path, unlabelled=False).files) == 2
+
+
+def test_an_image_beyond_the_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    with pytest.raises(InputError, match="40 x 30 pixels; the limit is 1,000"):
+        cached(write_image(tmp_path / "a.png"))
+
+
 @needs_data
-def test_floodnet_has_its_published_counts():
-    assert np.bincount(find_photos(DATA / "floodnet", unlabelled=True).labels + 1).tolist() == [187, 347, 51]
+@pytest.mark.parametrize("level", ["", "Train", "Train/Labeled"])
+def test_floodnet_has_its_published_counts_from_any_level(level):
+    assert np.bincount(find_photos(DATA / "floodnet" / level, unlabelled=True).labels + 1).tolist() == [187, 347, 51]

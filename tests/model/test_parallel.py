@@ -22,14 +22,14 @@ def stepped(tmp_path_factory):
     return step
 
 
-@pytest.mark.parametrize("workload", ["flood-supervised", "flood-semi"])
+@pytest.mark.parametrize("workload", ["flood-supervised", "flood-semi", "roads"])
 @pytest.mark.parametrize("other", [("tensorflow", 2), ("jax", 2)], ids=str)
 def test_loss_gradients_and_statistics_are_those_of_one_tensorflow_replica(stepped, workload, other):
     one, two = stepped("tensorflow", 1), stepped(*other)
     errors = []
     for seed in range(3):
         names = [name for name in one if name.startswith(f"{workload} {seed}")]
-        assert len(names) == 23 and all(one[name].any() for name in names)
+        assert len(names) == (105 if workload == "roads" else 23) and all(one[name].any() for name in names)
         errors.append(max(np.abs(two[name] - one[name]).max() for name in names))
     # Rounding can tip a near tie in a max-pool, and the gradient then jumps. That is chance; a fault spoils all three.
     assert min(errors) <= 1e-4

@@ -42,7 +42,7 @@ def test_profile_writes_a_trace_in_a_run_that_is_not_timed(cores):
 
 def test_jax_learns_without_tensorflow_and_its_model_loads_on_both(cores):
     without_tensorflow(cores)
-    options = "--backend jax --fraction 0.25 --epochs 6 --augment none --out model"
+    options = "--backend jax --fraction 0.25 --epochs 6 --passes 1 --augment none --out model"
     said = cores.run("gpuscale-model", "train", "flood-supervised", *options.split())
     losses = [float(line.split()[3]) for line in said.splitlines() if line.startswith("Epoch")]
     assert losses[-1] < losses[0] / 2
@@ -57,7 +57,7 @@ def test_jax_learns_without_tensorflow_and_its_model_loads_on_both(cores):
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_mixed_precision_trains(cores, backend):
-    options = f"--backend {backend} --dtype mixed --fraction 0.04 --batch 2 --devices 2 --epochs 1"
+    options = f"--backend {backend} --dtype mixed --fraction 0.04 --batch 2 --devices 2 --epochs 1 --passes 1 --no-save"
     said = cores.run("gpuscale-model", "train", "flood-semi", *options.split())
     assert 0 < float(said.split("loss ")[1].split()[0]) < 10
 

@@ -24,11 +24,26 @@ Function = Callable[[Batch, Tensor | None], Tensor]
 Steps = Callable[[Iterable[Batch], Tensor | None], list[Tensor]]
 
 
+@dataclass(frozen=True)
+class Worker:
+    """This process among those of a run, one on each node."""
+
+    rank: int
+    count: int
+    coordinator: str
+
+    @classmethod
+    def from_environment(cls) -> "Worker":
+        get = os.environ.get
+        coordinator = f"{get('GPUSCALE_ADDRESS')}:{get('GPUSCALE_PORT')}"
+        return cls(int(get("GPUSCALE_RANK", 0)), int(get("GPUSCALE_NODES", 1)), coordinator)
+
+
 class Backend(Protocol):
-    """Data parallelism over the devices of one machine."""
+    """Data parallelism over the devices of all workers."""
 
     kind: DeviceKind
-    replicas: int
+    worker: Worker
     memory_bytes: int | None
     """Of one device; None for cores, which have none of their own."""
     facts: dict[str, object]
@@ -38,7 +53,7 @@ class Backend(Protocol):
         """Variables made in here are mirrored on all devices."""
 
     def shard(self, batch: Batch) -> Batch:
-        """Start sending each replica its share of the rows."""
+        """Start sending each replica its share of this worker's rows."""
 
     def replicate(self, array: Tensor) -> Tensor:
         """Put a copy on every device."""
@@ -56,9 +71,13 @@ class Backend(Protocol):
         """Record a TensorBoard profile."""
 
 
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
 def require(framework: Framework) -> None:
     for module in (framework.value, "keras", "cv2"):
-        if importlib.util.find_spec(module) is None:
+        if not is_installed(module):
             raise InputError(f'{module} is not installed. In the gpuscale folder: pip install ".[{framework}]"')
 
 
@@ -66,14 +85,15 @@ def start(settings: Settings) -> Backend:
     """Load the framework, which can be done once in a process, before anything imports Keras."""
     require(settings.backend)
     os.environ["KERAS_BACKEND"] = settings.backend
-    # TensorFlow would choose by processor, and the first convolution's form is fast only with oneDNN.
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    # TensorFlow would choose by processor, and the first convolution's form is fast only with oneDNN. But it
+    # gives a batch of one image to oneDNN's reference code, which is 200 times as slow.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(settings.batch > settings.devices))
     _reuse_memory()
     with _quick_imports(settings.backend):
         module = importlib.import_module(f"{__name__}.{settings.backend}")
         import keras
 
-        backend: Backend = module.DataParallel(settings)
+        backend: Backend = module.DataParallel(settings, Worker.from_environment())
         keras.utils.set_random_seed(settings.seed)  # This too looks for TensorFlow.
     # bfloat16 has float32's range, so the loss needs no scaling.
     keras.config.set_dtype_policy("mixed_bfloat16" if settings.dtype is Dtype.MIXED else "float32")
@@ -119,13 +139,13 @@ def _quick_imports(framework: Framework) -> Iterator[None]:
         sys.meta_path.remove(hidden)
 
 
-def choose_kind(settings: Settings, gpus: int) -> DeviceKind:
+def choose_kind(settings: Settings, gpus: int, wanted: int) -> DeviceKind:
     """Never cores in place of GPUs that were asked for: their times would pass for GPU times."""
     kind = settings.device_kind or (DeviceKind.GPU if gpus else DeviceKind.CPU)
-    if kind is DeviceKind.GPU and gpus < settings.devices:
+    if kind is DeviceKind.GPU and gpus < wanted:
         package = '".[cuda]"' if settings.backend is Framework.TENSORFLOW else '"jax[cuda13]"'
         raise InputError(
-            f"{settings.backend} sees {gpus} of the {settings.devices} GPUs asked for. "
+            f"{settings.backend} sees {gpus} of the {wanted} GPUs asked for. "
             f"If nvidia-smi lists them, the CUDA libraries are missing: pip install {package}"
         )
     return kind

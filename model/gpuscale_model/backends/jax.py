@@ -10,22 +10,24 @@ from typing import Any
 import jax
 import keras
 
-from gpuscale_model.backends import Batch, Function, Steps, Tensor, choose_kind
+from gpuscale_model.backends import Batch, Function, Steps, Tensor, Worker, choose_kind
 from gpuscale_model.settings import DeviceKind, Settings
 
 
 class DataParallel:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, worker: Worker) -> None:
+        self.worker, own = worker, settings.devices // worker.count
         # Or JAX takes 75% at once, and NVML would show the pool and not the need.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        jax.config.update("jax_num_cpu_devices", settings.devices)
+        jax.config.update("jax_num_cpu_devices", own)
         if settings.device_kind is DeviceKind.CPU:
             jax.config.update("jax_platforms", "cpu")
-        self.kind = choose_kind(settings, sum(device.platform == "gpu" for device in jax.devices()))
-        self.replicas = settings.devices
-        devices = jax.devices(self.kind.value)[: self.replicas]
+        if worker.count > 1:
+            jax.distributed.initialize(worker.coordinator, worker.count, worker.rank, list(range(own)))
+        self.kind = choose_kind(settings, sum(device.platform == "gpu" for device in jax.local_devices()), own)
+        devices = jax.devices(self.kind.value)[: settings.devices]
         on_gpu = self.kind is DeviceKind.GPU
-        self.memory_bytes: int | None = devices[0].memory_stats()["bytes_limit"] if on_gpu else None
+        self.memory_bytes: int | None = jax.local_devices()[0].memory_stats()["bytes_limit"] if on_gpu else None
         self._distribution = keras.distribution.DataParallel(devices=devices)
         mesh = self._distribution.device_mesh
         self._by_row = keras.distribution.TensorLayout(mesh.axis_names, mesh).backend_layout
@@ -38,7 +40,7 @@ class DataParallel:
         return scope
 
     def shard(self, batch: Batch) -> Batch:
-        sharded: Batch = jax.device_put(batch, self._by_row)
+        sharded: Batch = jax.make_array_from_process_local_data(self._by_row, batch)
         return sharded
 
     def replicate(self, array: Tensor) -> Tensor:
@@ -82,7 +84,7 @@ class DataParallel:
             with _holding(network.variables, values):
                 return predict(*inputs)
 
-        compiled = jax.jit(forward)
+        compiled = jax.jit(forward, out_shardings=self._everywhere)
         return lambda *inputs: compiled([variable.value for variable in network.variables], *inputs)
 
     def trace(self, folder: Path) -> AbstractContextManager[object]:

@@ -1,5 +1,6 @@
-"""All that is TensorFlow's: `MirroredStrategy` over GPUs, or over as many logical CPU devices."""
+"""All that is TensorFlow's: `MirroredStrategy` over GPUs or logical CPU devices, and its multi-worker form."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -8,36 +9,42 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpuscale_model.backends import Batch, Function, Steps, Tensor, choose_kind
-from gpuscale_model.cache import cores
+from gpuscale_model.backends import Batch, Function, Steps, Tensor, Worker, choose_kind
 from gpuscale_model.settings import DeviceKind, Settings
+from gpuscale_model.threads import cores
 
 
 class DataParallel:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, worker: Worker) -> None:
         gpus = tf.config.list_physical_devices("GPU")
-        self.kind, self.replicas = choose_kind(settings, len(gpus)), settings.devices
+        self.worker, own = worker, settings.devices // worker.count
+        self.kind = choose_kind(settings, len(gpus), own)
         self.memory_bytes: int | None = None
         if self.kind is DeviceKind.GPU:
             for gpu in gpus:  # Or TensorFlow takes it all, and NVML would show the pool and not the need.
                 tf.config.experimental.set_memory_growth(gpu, True)
             self.memory_bytes = _ASSUMED_GPU_BYTES
         else:
-            _divide_cores(self.replicas)
-        self._devices = [f"/{self.kind.upper()}:{i}" for i in range(self.replicas)]
-        self._strategy = tf.distribute.MirroredStrategy(self._devices)
+            _divide_cores(own if worker.count == 1 else 1)  # Among several workers, each has one CPU replica.
+        if worker.count > 1:
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy()  # It reads TF_CONFIG.
+        else:
+            self._strategy = tf.distribute.MirroredStrategy([f"/{self.kind.upper()}:{i}" for i in range(own)])
+        self._devices = self._strategy.extended.worker_devices
         tf32 = self.kind is DeviceKind.GPU and tf.config.experimental.tensor_float_32_execution_enabled()
         self.facts: dict[str, object] = {"tensorflow": tf.__version__, "xla": False, "tf32": tf32}
+        if self.kind is DeviceKind.CPU:
+            self.facts["onednn"] = os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
 
     def scope(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = self._strategy.scope()
         return scope
 
     def shard(self, batch: Batch) -> Batch:
-        return {name: self._spread(np.split(rows, self.replicas)) for name, rows in batch.items()}
+        return {name: self._spread(np.split(rows, len(self._devices))) for name, rows in batch.items()}
 
     def replicate(self, array: Tensor) -> Tensor:
-        return self._spread([array] * self.replicas)
+        return self._spread([array] * len(self._devices))
 
     def fuse(self, function: Function) -> Function:
         # Without XLA, TensorFlow would do uint8 gathers and int32 arithmetic on the host.
@@ -47,15 +54,16 @@ class DataParallel:
     def train_steps(self, network: Any, optimizer: Any, loss: Function) -> Steps:
         def update(batch: Batch, resident: Tensor | None) -> Tensor:
             with tf.GradientTape() as tape:
-                share = loss(batch, resident) / self.replicas  # The optimizer sums the replicas' gradients.
+                # The optimizer sums the replicas' gradients.
+                share = loss(batch, resident) / self._strategy.num_replicas_in_sync
             optimizer.apply(tape.gradient(share, network.trainable_weights), network.trainable_weights)
             return share
 
-        step = self._compile(update, tf.add_n)
+        step = self._compile(update, lambda shares: self._strategy.reduce("SUM", shares, None))
         return lambda batches, resident: [step(batch, resident) for batch in batches]
 
     def predict_step(self, network: Any, predict: Function) -> Function:
-        return self._compile(predict, lambda parts: tf.concat(parts, 0))
+        return self._compile(predict, lambda parts: self._strategy.gather(parts, 0))
 
     def trace(self, folder: Path) -> AbstractContextManager[object]:
         profile: AbstractContextManager[object] = tf.profiler.experimental.Profile(str(folder))
@@ -64,7 +72,7 @@ class DataParallel:
     def _compile(self, function: Function, join: Callable[[Tensor], Tensor]) -> Function:
         def on_all(batch: Batch, resident: Tensor | None) -> Tensor:
             results = self._strategy.run(tf.autograph.experimental.do_not_convert(function), (batch, resident))
-            return join(self._strategy.experimental_local_results(results))
+            return join(results)
 
         # XLA cannot span the all-reduces of batch norm, so it is off at one device too.
         compiled: Function = tf.function(on_all, jit_compile=False, autograph=False)
@@ -72,8 +80,9 @@ class DataParallel:
 
     def _spread(self, parts: list[Tensor]) -> Tensor:
         def put(context: Any) -> Tensor:
-            with tf.device(self._devices[context.replica_id_in_sync_group]):
-                return tf.identity(parts[context.replica_id_in_sync_group])
+            local = context.replica_id_in_sync_group % len(parts)
+            with tf.device(self._devices[local]):
+                return tf.identity(parts[local])
 
         return self._strategy.experimental_distribute_values_from_function(put)
 

@@ -1,70 +1,50 @@
 """Which photographs there are, and which of them a run trains on."""
 
-import hashlib
-import math
-import os
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuscale_model.cache import ImageCache, cache_folder, in_parallel
-from gpuscale_model.images import is_image
-from gpuscale_model.settings import InputError
+from gpuscale_model.cache import ImageCache, cache_folder
+from gpuscale_model.data import Dataset, Indices, Split, first_part, hold_out, require_folder
+from gpuscale_model.images import decode, images_under, plain_name
+from gpuscale_model.settings import InputError, Recipe, Settings
 
-Indices = NDArray[np.int64]
-SHAPE = (750, 1000)
 DRY, FLOODED, UNLABELLED = 0, 1, -1
-TRAINING_SHARE = 0.8
+NAMES = {FLOODED: "flooded", DRY: "non-flooded", UNLABELLED: "unlabeled"}
+MASK_FOLDERS = frozenset({"mask", "masks"})
 
-_FOLDERS = {
-    "flooded": FLOODED,
-    "nonflooded": DRY,
-    "notflooded": DRY,
-    "unlabeled": UNLABELLED,
-    "unlabelled": UNLABELLED,
-}
-_GENERATED = {"flooded": 20, "non-flooded": 60, "unlabeled": 40}
+_FOLDERS = {plain_name(name): label for label, name in NAMES.items()} | {"notflooded": DRY, "unlabelled": UNLABELLED}
+_GENERATED = {FLOODED: 20, DRY: 60, UNLABELLED: 40}
 
 
 @dataclass(frozen=True)
-class Photos:
-    root: Path
-    files: tuple[Path, ...]
-    labels: Indices
-    generated: bool
+class Photos(Dataset):
+    def split(self, settings: Settings) -> Split:
+        return split(self.labels, settings)
 
-    def fingerprint(self) -> str:
-        """From names, labels and sizes, so that a copy of the data has the same one."""
-        facts = [
-            (file.name, int(label), 0 if self.generated else file.stat().st_size)
-            for file, label in zip(self.files, self.labels, strict=True)
-        ]
-        return hashlib.sha256(repr(sorted(facts)).encode()).hexdigest()[:16]
-
-    def cache(self) -> ImageCache:
-        if self.generated:
-            missing = [i for i, file in enumerate(self.files) if not file.exists()]
-            in_parallel(self._generate, missing, "Generating scenes")
-        return ImageCache(self.files, SHAPE)
+    def folds(self, count: int, seed: int, *, consecutive: bool) -> Iterator[Indices]:
+        """The test images of each fold. Each class is cut into equal parts, at random or in order of name."""
+        classes = [shuffled(self.labels, label, seed) for label in (DRY, FLOODED)]
+        if count > len(rarer := min(classes, key=len)):
+            raise InputError(f"--folds {count} needs as many images of each class, and one has {len(rarer)}.")
+        if consecutive:
+            # Numbers in names are in order only among names of one length.
+            names = [(len(file.stem), file.stem) for file in self.files]
+            classes = [np.array(sorted(members, key=names.__getitem__)) for members in classes]
+        return map(np.concatenate, zip(*(np.array_split(members, count) for members in classes), strict=True))
 
     def _generate(self, index: int) -> None:
-        from gpuscale_model.flood.scenes import write_scene
+        from gpuscale_model.scenes import write_flood_scene
 
         label = self.labels[index]
         flooded = index % 4 == 0 if label == UNLABELLED else label == FLOODED
-        write_scene(self.files[index], SHAPE, seed=index, flooded=flooded)
+        write_flood_scene(self.files[index], seed=index, flooded=flooded)
 
-
-@dataclass(frozen=True)
-class Split:
-    """Positions in `Photos.files`."""
-
-    train: Indices
-    held_out: Indices
-    unlabelled: Indices
+    def _decode(self, settings: Settings) -> ImageCache:
+        name = "photos-{}x{}".format(*settings.shape)
+        return ImageCache(name, [(file,) for file in self.files], lambda i: decode(self.files[i], settings.shape))
 
 
 def find_photos(root: Path | None, *, unlabelled: bool) -> Photos:
@@ -72,36 +52,37 @@ def find_photos(root: Path | None, *, unlabelled: bool) -> Photos:
     generated = root is None
     if root is None:
         root = cache_folder() / "generated-flood-1"
-        files = [root / name / f"{i:03}.jpg" for name, count in _GENERATED.items() for i in range(count)]
-        found = {file: _FOLDERS[_plain(file.parent.name)] for file in files}
+        found = {root / NAMES[label] / f"{i:03}.jpg": label for label, n in _GENERATED.items() for i in range(n)}
     else:
-        found = _walk(root)
-    for name, label in [("flooded", FLOODED), ("non-flooded", DRY)] + [("unlabeled", UNLABELLED)] * unlabelled:
+        found = _walk(root, unlabelled)
+    for label in (FLOODED, DRY):
         if label not in found.values():
-            hint = ", or use flood-supervised alone" if label == UNLABELLED else ""
             raise InputError(
-                f"{root} has no images in a folder named {name}. Give the folder that holds "
-                f"flooded/, non-flooded/ and unlabeled/, at any depth{hint}."
+                f"{root} has no images in a folder named {NAMES[label]}. Give the folder that holds "
+                "flooded/, non-flooded/ and any unlabeled/, at any depth."
             )
     found = {file: label for file, label in found.items() if unlabelled or label != UNLABELLED}
     return Photos(root, tuple(found), np.array(list(found.values())), generated)
 
 
-def split(labels: Indices, *, fraction: float, seed: int) -> Split:
-    """80% of each subset trains. A smaller fraction is a part of a larger one, with its class mix."""
-    train, held_out = {}, {}
-    for label in (DRY, FLOODED, UNLABELLED):
-        members = np.random.default_rng([seed, label + 1]).permutation(np.flatnonzero(labels == label))
-        train[label], held_out[label] = np.split(members, [round(len(members) * TRAINING_SHARE)])
+def split(labels: Indices, settings: Settings, test: Indices | None = None) -> Split:
+    """A smaller fraction is a part of a larger one, with its class mix. `test` replaces the random hold-out."""
+    dry, flooded, unlabelled = (shuffled(labels, label, settings.seed) for label in (DRY, FLOODED, UNLABELLED))
+    if test is not None:
+        dry, flooded = (members[~np.isin(members, test)] for members in (dry, flooded))
+    if settings.recipe is Recipe.PAPER:
+        dry, flooded = dry[: len(flooded)], flooded[: len(dry)]
+        unlabelled, _ = hold_out(unlabelled, settings.holdout)
+    if test is None:
+        (dry, held_dry), (flooded, held_flooded) = (hold_out(members, settings.holdout) for members in (dry, flooded))
+        test = first_part(_interleave(held_dry, held_flooded), settings.fraction)
+    train = first_part(_interleave(dry, flooded), settings.fraction)
+    train, stripped = np.split(train, [settings.labels or len(train)])
+    return Split(train, test, np.concatenate([first_part(unlabelled, settings.fraction), stripped]))
 
-    def share(order: Indices) -> Indices:
-        return order[: max(1, math.floor(len(order) * fraction + 1e-9))]
 
-    return Split(
-        train=share(_interleave(train[DRY], train[FLOODED])),
-        held_out=share(_interleave(held_out[DRY], held_out[FLOODED])),
-        unlabelled=share(train[UNLABELLED]),
-    )
+def shuffled(labels: Indices, label: int, seed: int) -> Indices:
+    return np.random.default_rng([seed, label + 1]).permutation(np.flatnonzero(labels == label))
 
 
 def _interleave(*classes: Indices) -> Indices:
@@ -110,18 +91,14 @@ def _interleave(*classes: Indices) -> Indices:
     return np.concatenate(classes)[np.argsort(positions, kind="stable")]
 
 
-def _walk(root: Path) -> dict[Path, int]:
-    if not root.is_dir():
-        raise InputError(f"--data {root} is not a folder. Leave --data out to use generated images.")
+def _walk(root: Path, unlabelled: bool) -> dict[Path, int]:
+    require_folder(root)
     found: dict[Path, int] = {}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and _plain(n) not in ("mask", "masks"))
-        parents = map(_plain, reversed(Path(folder).relative_to(root).parts))
-        label = next((_FOLDERS[name] for name in parents if name in _FOLDERS), None)
-        if label is not None:
-            found |= {Path(folder, name): label for name in sorted(names) if is_image(name)}
+    for file in images_under(root, MASK_FOLDERS):
+        parents = map(plain_name, reversed(file.parent.relative_to(root).parts))
+        if (label := next((_FOLDERS[name] for name in parents if name in _FOLDERS), None)) is not None:
+            found[file] = label
+    if unlabelled and plain_name(root.resolve().name) in ("labeled", "labelled"):  # FloodNet keeps the rest beside it.
+        beside = [path for path in root.resolve().parent.iterdir() if _FOLDERS.get(plain_name(path.name)) == UNLABELLED]
+        found |= {file: UNLABELLED for path in beside if path.is_dir() for file in images_under(path, MASK_FOLDERS)}
     return found
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())

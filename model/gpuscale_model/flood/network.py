@@ -1,14 +1,17 @@
-"""The flood paper's network."""
+"""The flood paper's two networks, and a pretrained one."""
 
 from typing import Any
 
 import keras
 from keras import layers, ops
 
+from gpuscale_model import resnet
 from gpuscale_model.backends import Tensor
-from gpuscale_model.flood.data import SHAPE
+from gpuscale_model.layers import Norm, Pool, on_jax
+from gpuscale_model.settings import Network, Settings
 
 _SIZE, _STRIDE, _FILTERS = 25, 10, 16
+_GREY = 0.45
 
 
 class FirstConvolution(layers.Layer):
@@ -20,12 +23,14 @@ class FirstConvolution(layers.Layer):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.kernel = self.add_weight(name="kernel", shape=(_SIZE, _SIZE, 3, _FILTERS))
+        self.kernel = self.add_weight(name="kernel", shape=(_SIZE, _SIZE, 3, _FILTERS), initializer="truncated_normal")
         self.bias = self.add_weight(name="bias", shape=(_FILTERS,), initializer="zeros")
 
     def call(self, pixels: Tensor) -> Tensor:
-        form = as_product if _on_jax() else as_strips
-        return form(pixels, self.kernel / 255) + self.bias  # Scaling the kernel spares a pass over the pixels.
+        form = as_product if on_jax() else as_strips
+        # The bias counts from mid-grey, or each step of so wide a kernel would also shift all its outputs.
+        bias = self.bias - _GREY * ops.sum(self.kernel, (0, 1, 2))
+        return form(pixels, self.kernel / 255) + bias  # Scaling the kernel spares a pass over the pixels.
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[0], (shape[1] - _SIZE) // _STRIDE + 1, (shape[2] - _SIZE) // _STRIDE + 1, _FILTERS
@@ -53,46 +58,27 @@ def as_product(pixels: Tensor, kernel: Tensor) -> Tensor:
     return sum(part[:, :, j : j + columns - 2] for j, part in enumerate(ops.split(parts, 3, -1)))
 
 
-class Norm(layers.BatchNormalization):
-    """Batch norm whose statistics span all replicas, as JAX's do by themselves."""
-
-    def __init__(self, **options: Any) -> None:
-        # Keras's momentum of 0.99 would leave the statistics stale after a few hundred steps.
-        super().__init__(momentum=0.9, synchronized=not _on_jax(), **options)
-
-    def _moments(self, x: Tensor, mask: None) -> tuple[Tensor, Tensor]:
-        # Rows first: one float32 sum over a whole batch loses four digits, and other ones at each replica count.
-        rows = ops.stack([ops.mean(x, 2), ops.mean(x * x, 2)])
-        mean, square = ops.unstack(ops.moments(rows, [1, 2], synchronized=self.synchronized)[0])
-        return mean, ops.relu(square - mean * mean)
+def flood_network(settings: Settings) -> keras.Model:
+    pixels = keras.Input((*settings.shape, 3), dtype="uint8")
+    if settings.network is Network.RESNET:
+        features = _resnet_features(pixels)
+    elif settings.network is Network.SIMPLE:
+        features = _paper_features(layers.Rescaling(1 / 255)(pixels), layers.Conv2D(16, 5, strides=2, name="conv1"))
+    else:
+        features = _paper_features(pixels, FirstConvolution(name="conv1"))
+    start = "zeros" if settings.network is Network.RESNET else "glorot_uniform"  # Noise would spoil the encoder.
+    return keras.Model(pixels, layers.Dense(1, kernel_initializer=start, dtype="float32", name="logit")(features))
 
 
-class Pool(layers.Layer):
-    """2 x 2 max-pool. XLA differentiates a reshape and a maximum four times as fast as its own pooling."""
-
-    def call(self, x: Tensor) -> Tensor:
-        if not _on_jax():
-            return ops.max_pool(x, 2)
-        rows, columns = x.shape[1] // 2, x.shape[2] // 2
-        return ops.max(ops.reshape(x[:, : 2 * rows, : 2 * columns], (-1, rows, 2, columns, 2, x.shape[3])), (2, 4))
-
-    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return shape[0], shape[1] // 2, shape[2] // 2, shape[3]
-
-
-def _on_jax() -> bool:
-    return bool(keras.backend.backend() == "jax")
-
-
-def paper_network() -> keras.Model:
-    """uint8 images in, the logit of "flooded" out. Saved weights are known by these layer names."""
-    convolutions = [
-        FirstConvolution(name="conv1"),
-        layers.Conv2D(16, 5, strides=2, name="conv2"),
-        layers.Conv2D(32, 5, strides=2, name="conv3"),
-    ]
-    x = pixels = keras.Input((*SHAPE, 3), dtype="uint8")
-    for number, convolution in enumerate(convolutions, 1):
+def _paper_features(x: Tensor, first: layers.Layer) -> Tensor:
+    rest = layers.Conv2D(16, 5, strides=2, name="conv2"), layers.Conv2D(32, 5, strides=2, name="conv3")
+    for number, convolution in enumerate([first, *rest], 1):
         x = Pool()(Norm(name=f"norm{number}")(layers.ReLU()(convolution(x))))
-    x = layers.Dense(64, activation="relu", name="dense")(layers.Flatten()(x))
-    return keras.Model(pixels, layers.Dense(1, dtype="float32", name="logit")(x))
+    return layers.Dense(64, activation="relu", name="dense")(layers.Flatten()(x))
+
+
+def _resnet_features(pixels: Tensor) -> Tensor:
+    """Water is a texture, which the early stages see best, so every stage is pooled. The last three train."""
+    _, *stages = resnet.encode(pixels, stages=4, frozen=2)
+    pooled = layers.Concatenate()([layers.GlobalAveragePooling2D(keepdims=True)(stage) for stage in stages])
+    return layers.Flatten()(Norm(name="norm")(pooled))

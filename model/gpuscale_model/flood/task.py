@@ -5,32 +5,36 @@ from typing import Any
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuscale_model.backends import Batch, Tensor
-from gpuscale_model.flood import losses
-from gpuscale_model.flood.data import SHAPE, Indices, Split
-from gpuscale_model.flood.network import paper_network
-from gpuscale_model.settings import Augment, Settings, Workload
+from gpuscale_model.cache import ImageCache
+from gpuscale_model.data import Indices, Split, cycle
+from gpuscale_model.flood import losses, metrics
+from gpuscale_model.images import Pixels
+from gpuscale_model.loop import Array, cosine_rate
+from gpuscale_model.settings import Augment, Network, Recipe, Settings, Workload
 from gpuscale_model.views import draw_changes
 
 UNLABELLED_VIEWS = 2
-UNLABELLED_WEIGHT = 100
-# The weight rises from 0 over this many labelled images, as in MixMatch: early guesses are noise.
-RAMP_IMAGES = 16_000
+FLOODED_SHARE = 3 / 8  # Of the labelled images drawn. A full half finds few more floods, for many false alarms.
+DOUBT = 0.05  # In each label. With a few dozen floods, a network that may be certain learns them by heart.
+PAPER_WEIGHT = 100
+FINAL_WEIGHT = 10  # Reached at the last step, from 0 at the first, as in MixMatch: early guesses are noise.
 
 
 @dataclass(frozen=True)
 class FloodTask:
     settings: Settings
+    images: ImageCache
     labels: Indices
     split: Split
 
-    def network(self) -> keras.Model:
-        return paper_network()
+    @property
+    def epoch_size(self) -> int:
+        return self.settings.epoch_size(len(self.split.train))
 
-    def optimizer(self) -> keras.Optimizer:
-        return keras.optimizers.Adam(0.001)
+    def rate(self) -> Any:
+        return self.settings.rate if self._paper else cosine_rate(self)
 
     def loss(self, network: keras.Model, batch: Batch) -> Tensor:
         return (losses.semi_supervised if self._semi else losses.supervised)(network, batch)
@@ -39,31 +43,48 @@ class FloodTask:
         return losses.view_logits(network, batch["views"], training=False)[:, 0]
 
     def training_epoch(self, epoch: int) -> Batch:
-        """A pass over the labelled images in full batches. It depends on no device count."""
-        rng = np.random.default_rng([self.settings.seed, epoch])
-        full = len(self.split.train) // self.settings.batch * self.settings.batch
-        labelled = np.concatenate([rng.permutation(self.split.train)[:full] for _ in range(self.settings.passes)])
-        count = len(labelled)
+        """It depends on no device count, and on no earlier epoch."""
+        rng, count = np.random.default_rng([self.settings.seed, epoch]), self.epoch_size
+        labelled = cycle(rng, self.split.train, count) if self._paper else self._balanced(rng, count)
         plan: Batch = {"sources": labelled[:, None], "labels": self.labels[labelled].astype(np.float32)}
+        if not self._paper:
+            plan["labels"] = plan["labels"].clip(DOUBT, 1 - DOUBT)
         if self._semi:
-            unlabelled = np.resize(rng.permutation(self.split.unlabelled), count)
-            plan["sources"] = np.column_stack([labelled] + [unlabelled] * UNLABELLED_VIEWS)
-            seen = epoch * count + np.arange(count, dtype=np.float32)
-            plan["weight"] = UNLABELLED_WEIGHT * np.minimum(1, seen / RAMP_IMAGES)
+            plan["sources"] = np.column_stack(
+                [labelled] + [cycle(rng, self.split.unlabelled, count)] * UNLABELLED_VIEWS
+            )
+            progress = (epoch + np.arange(count, dtype=np.float32) / count) / self.settings.epochs
+            plan["weight"] = np.full_like(progress, PAPER_WEIGHT) if self._paper else FINAL_WEIGHT * progress
         if self.settings.augment is Augment.FULL:
-            plan |= draw_changes(rng, plan["sources"].shape, SHAPE)
+            plan |= draw_changes(rng, plan["sources"].shape, self.settings.shape)
+            if self.settings.network is Network.RESNET:  # It knows water by smoothness, which noise would hide.
+                del plan["noise"]
         return plan
 
     def validation_epoch(self) -> Batch:
         return {"sources": self.split.held_out[:, None]}
 
-    def score(self, logits: NDArray[Any]) -> dict[str, float]:
+    def score(self, logits: Array) -> dict[str, float]:
         truth = self.labels[self.split.held_out]
-        right = (logits > 0) == truth
-        # Always answering "non-flooded" is 87% accurate on FloodNet, so accuracy alone would flatter.
-        balanced = np.mean([right[truth == label].mean() for label in np.unique(truth)])
-        return {"accuracy": float(right.mean()), "balanced_accuracy": float(balanced)}
+        scores = metrics.scores(truth, logits, 0)
+        loss = float(losses.cross_entropy(logits, truth.astype(np.float32)))
+        return {"held_out_loss": loss} | {name: scores[name] for name in ("accuracy", "balanced_accuracy")}
+
+    def pictures(self, logits: Array) -> dict[str, Pixels]:
+        return {}
+
+    def _balanced(self, rng: np.random.Generator, count: int) -> Indices:
+        """The classes take turns, so that every batch holds its share of floods, however rare they are."""
+        turns = np.diff(np.floor(np.arange(count + 1) * FLOODED_SHARE + rng.random()))
+        drawn = cycle(rng, self.split.train, count)  # What stays if a small fraction has only one class.
+        for label in np.unique(labels := self.labels[self.split.train]):
+            drawn[turns == label] = cycle(rng, self.split.train[labels == label], int((turns == label).sum()))
+        return drawn
 
     @property
     def _semi(self) -> bool:
         return self.settings.workload is Workload.SEMI
+
+    @property
+    def _paper(self) -> bool:
+        return self.settings.recipe is Recipe.PAPER

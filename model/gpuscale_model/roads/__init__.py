@@ -1,0 +1,1 @@
+"""Road extraction from aerial scenes, after Jeff Wen (2018)."""

@@ -1,0 +1,148 @@
+"""Which scenes there are, their masks, and which of them a run trains on."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ImageOps
+
+from gpuscale_model.cache import ImageCache, cache_folder
+from gpuscale_model.data import Dataset, Split, first_part, hold_out, require_folder
+from gpuscale_model.images import Pixels, images_under, opened, plain_name, upright_rgb
+from gpuscale_model.settings import InputError, Settings
+
+TRAIN, VALID, TEST = 0, 1, 2
+GROUND, ROAD, BLANK = 0, 1, 2
+"""A pixel's label, in the fourth channel of a scene."""
+CELL = 32
+LARGEST_CROP = 256
+MASK_FOLDERS = frozenset({"map", "maps", "mask", "masks", "labels", "trainlabels", "vallabels", "testlabels"})
+
+_IMAGE_FOLDERS = {"sat", "image", "images"}
+_PARTS = {"train": TRAIN, "training": TRAIN, "valid": VALID, "val": VALID, "validation": VALID, "test": TEST}
+_GENERATED = {"train": 32, "valid": 4}
+_SMALLEST_BLANK = 33  # Pixels across. White roofs and black shadows are smaller, or less even.
+
+
+@dataclass(frozen=True)
+class Scenes(Dataset):
+    masks: tuple[Path, ...]
+
+    def split(self, settings: Settings) -> Split:
+        """Test scenes never train. Without validation scenes, a share of the others is held out."""
+        rng = np.random.default_rng(settings.seed)
+        train, valid = (rng.permutation(np.flatnonzero(self.labels == part)) for part in (TRAIN, VALID))
+        if not len(train):
+            raise InputError(f"{self.root} has only validation and test scenes. Give the folder that holds train/.")
+        if not len(valid) or not settings.holdout:
+            train, valid = hold_out(np.concatenate([train, valid]), settings.holdout)
+        return Split(first_part(train, settings.fraction), first_part(valid, settings.fraction))
+
+    def read(self, index: int) -> Pixels:
+        """RGB and the label, filled up with blank if it is smaller than a crop."""
+        pixels, road = read_scene(self.files[index]), _read_mask(self.masks[index])
+        if road.shape != pixels.shape[:2]:
+            size, other = (f"{each.shape[1]} x {each.shape[0]}" for each in (pixels, road))
+            raise InputError(f"{self.files[index]} is {size}, and its mask {self.masks[index]} is {other}. Match them.")
+        road[find_blank(pixels)] = BLANK
+        down, right = (max(0, LARGEST_CROP - side) for side in road.shape)
+        scene = cv2.merge([pixels, road])
+        return np.asarray(
+            cv2.copyMakeBorder(scene, 0, down, 0, right, cv2.BORDER_CONSTANT, value=(255, 255, 255, BLANK))
+        )
+
+    def survey(self, scenes: ImageCache) -> ImageCache:
+        """For each cell of each scene: is there road in it, and how many 255ths of it are blank?"""
+
+        def cells(index: int) -> Pixels:
+            labels = scenes.whole(index)[..., 3]
+            size = [math.ceil(side / CELL) for side in labels.shape[::-1]]
+            marks = np.dstack([labels == ROAD, labels == BLANK]).astype(np.uint8) * 255
+            return np.asarray(cv2.resize(marks, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+        return ImageCache("road-cells", list(zip(self.files, self.masks, strict=True)), cells)
+
+    def _generate(self, index: int) -> None:
+        from gpuscale_model.scenes import write_road_scene
+
+        write_road_scene(self.files[index], self.masks[index], seed=index)
+
+    def _decode(self, settings: Settings) -> ImageCache:
+        scenes = ImageCache("road-scenes", list(zip(self.files, self.masks, strict=True)), self.read)
+        self.survey(scenes)
+        return scenes
+
+
+def read_scene(path: Path) -> Pixels:
+    with opened(path) as file:
+        image = upright_rgb(file)
+        pixels = np.empty((image.height, image.width, 3), np.uint8)
+        for top in range(0, image.height, 512):  # All at once, Pillow would hold two more copies.
+            pixels[top : top + 512] = np.asarray(image.crop((0, top, image.width, min(top + 512, image.height))))
+        return pixels
+
+
+def find_blank(pixels: Pixels) -> np.typing.NDArray[np.bool_]:
+    """Where there is no imagery: large areas of pure white or black, give or take JPEG's noise."""
+    even = cv2.add(*(cv2.inRange(pixels, np.full(3, low), np.full(3, high)) for low, high in [(250, 255), (0, 2)]))
+    return np.asarray(cv2.morphologyEx(even, cv2.MORPH_OPEN, np.ones((_SMALLEST_BLANK,) * 2, np.uint8))) > 0
+
+
+def find_scenes(root: Path | None) -> Scenes:
+    """The scenes under `root`, each with its mask; generated ones if there is no root."""
+    generated = root is None
+    if root is None:
+        root = cache_folder() / "generated-roads-1"
+        places = [(root / part, f"{part}{i:02}.png") for part, count in _GENERATED.items() for i in range(count)]
+        pairs = {folder / "images" / name: folder / "masks" / name for folder, name in places}
+    else:
+        pairs = _pair(root)
+    parts = np.array([_part(file.relative_to(root)) for file in pairs])
+    return Scenes(root, tuple(pairs), parts, generated, tuple(pairs.values()))
+
+
+def is_mask(path: Path) -> bool:
+    return path.stem.lower().endswith("_mask") or any(plain_name(name) in MASK_FOLDERS for name in path.parent.parts)
+
+
+def _pair(root: Path) -> dict[Path, Path]:
+    require_folder(root)
+    found: dict[bool, dict[tuple[str, ...], Path]] = defaultdict(dict)
+    # Kaggle's download has every scene twice.
+    for file in images_under(root, frozenset({"png"} if (root / "tiff").is_dir() else ())):
+        path = file.relative_to(root)
+        folders = [plain_name(name).removesuffix("labels") for name in path.parent.parts]
+        place = [name for name in folders if name and name not in MASK_FOLDERS | _IMAGE_FOLDERS]
+        key = (*place, re.sub(r"_(sat|mask)$", "", path.stem.lower()))
+        if (other := found[is_mask(path)].setdefault(key, file)) != file:
+            raise InputError(f"{other} and {file} would be the same scene. Remove one.")
+    images, masks = found[False], found[True]
+    if not images:
+        raise InputError(f"{root} has no scenes. Give the folder that holds images/ and masks/, or sat/ and map/.")
+    # DeepGlobe publishes no masks for its validation and test scenes.
+    masked = {TRAIN} | {_part(file.relative_to(root)) for file in masks.values()}
+    images = {key: file for key, file in images.items() if _part(file.relative_to(root)) in masked}
+    if bare := [str(file) for key, file in images.items() if key not in masks]:
+        more = f" and {len(bare) - 3} more" * (len(bare) > 3)
+        raise InputError(f"No mask was found for {', '.join(bare[:3])}{more}. Add masks/NAME.png, or remove the image.")
+    return {file: masks[key] for key, file in images.items()}
+
+
+def _part(path: Path) -> int:
+    names = (plain_name(name).removesuffix("labels") for name in reversed(path.parent.parts))
+    return next((_PARTS[name] for name in names if name in _PARTS), TRAIN)
+
+
+def _read_mask(path: Path) -> Pixels:
+    """Road is the brighter of two values, whether they are 0 and 1 or 0 and 255."""
+    with opened(path) as file:
+        ImageOps.exif_transpose(file, in_place=True)
+        coloured = file.mode == "P" or len(file.getbands()) > 1
+        values = np.asarray(file.convert("RGB")).max(2) if coloured else np.asarray(file)
+    if (top := values.max()) < 64 and np.any((values > 0) & (values < top)):
+        raise InputError(f"{path} has several classes, up to {top}. A mask holds 0, and 1 or 255 for road.")
+    return np.asarray(values > top / 2, np.uint8)
