@@ -54,10 +54,11 @@ accuracy: $(VENV)/.pretrained ## Cross-validate the flood classifiers on DATA: t
 		$(call cross-validate,flood-supervised $$options $$folds); done; done
 	@for workload in flood-supervised flood-semi; do $(call cross-validate,$$workload --labels 40 --epochs 8); done
 
-lint: $(VENV)/.dev ## ruff on everything, mypy on the source
+lint: $(VENV)/.dev ## ruff on everything; mypy and the direction of imports on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/.dev ## Time the trainers beside plain Keras, and the harness's own cost
 	$(BIN)/pytest tests/benchmarks $(ARGS)

@@ -87,8 +87,8 @@ def prepare(
         backends.require(backend)
     found = workloads.find_data(workload, data)
     split = found.split(settings)
-    workloads.check_split(dataclasses.replace(settings, batch=1), found, split)
-    pretrained.locate(settings, weights)
+    workloads.check_split(dataclasses.replace(settings, passes=settings.batch), found, split)
+    pretrained.locate(settings)
     if cache:
         found.cache(settings)
     facts = {
@@ -144,7 +144,7 @@ def train(
     found = workloads.find_data(workload, data)
     settings = training.resumed_settings(out, found, given) if out and resume else choose(**given)
     folder = out or Path("models", f"{workload}-{datetime.now():%Y%m%d-%H%M%S}") if save else None
-    training.train(settings, found, folder, resume=resume, weights=weights, profile=profile)
+    training.train(settings, found, folder, resume=resume, profile=profile)
 
 
 @app.command()
@@ -176,7 +176,7 @@ def cross_validate(
     from gpuscale_model.flood.data import find_photos
 
     photos = find_photos(data, unlabelled=workload is Workload.SEMI)
-    scores.show(crossing.cross_validate(settings, photos, weights, folds, consecutive=consecutive), as_json=as_json)
+    scores.show(crossing.cross_validate(settings, photos, folds, consecutive=consecutive), as_json=as_json)
 
 
 @app.command()

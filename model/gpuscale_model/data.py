@@ -10,10 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuscale_model.cache import ImageCache
+from gpuscale_model.images import plain_name
 from gpuscale_model.settings import InputError, Settings
 from gpuscale_model.threads import in_parallel
 
 Indices = NDArray[np.int64]
+TRAIN, VALID, TEST = 0, 1, 2
+PARTS = {"train": TRAIN, "training": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
+PARTS |= {"test": TEST, "testing": TEST}
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,12 @@ class Dataset(ABC):
 def require_folder(root: Path) -> None:
     if not root.is_dir():
         raise InputError(f"--data {root} is not a folder. Leave --data out to use generated images.")
+
+
+def part_of(file: Path, root: Path) -> int:
+    """By the folders between the two. Kaggle keeps the masks of val/ in val_labels/."""
+    names = (plain_name(name).removesuffix("labels") for name in reversed(file.parent.relative_to(root).parts))
+    return next((PARTS[name] for name in names if name in PARTS), TRAIN)
 
 
 def hold_out(members: Indices, share: float) -> tuple[Indices, Indices]:

@@ -15,7 +15,7 @@ from gpuscale_model.cache import ImageCache
 from gpuscale_model.feed import Feed
 from gpuscale_model.images import Pixels
 from gpuscale_model.resnet import load_imagenet
-from gpuscale_model.settings import Settings
+from gpuscale_model.settings import InputError, Settings
 from gpuscale_model.workloads import build_network
 
 Array = NDArray[Any]
@@ -72,6 +72,8 @@ class Trainer:
             # The epoch's only wait for the devices.
             record.loss = loss = float(np.mean([np.asarray(value) for value in losses]))
             record.input_wait_s = feed.wait_s
+        if not np.isfinite(loss):
+            raise InputError(f"The loss is {loss} in epoch {epoch + 1}. Start again with a lower --rate.")
         return loss
 
     def validate(self) -> Array:

@@ -9,15 +9,15 @@ DEFAULT = "timm/resnet18.a1_in1k"
 _FILE = "model.safetensors"
 
 
-def locate(settings: Settings, weights: str | None) -> Path | None:
-    """`weights` is a folder, a file or a name on Hugging Face. None for a network that starts from nothing."""
+def locate(settings: Settings) -> Path | None:
+    """None for a network that starts from nothing."""
     if settings.network is not Network.RESNET:
-        if weights:
+        if settings.weights:
             raise InputError(f"--weights is for --network resnet18, not {settings.network}. Leave it out.")
         return None
     if not (find_spec("safetensors") and find_spec("huggingface_hub")):
         raise InputError('resnet18 needs pretrained weights. In the gpuscale folder: pip install ".[pretrained]"')
-    path = Path(name := weights or DEFAULT).expanduser()
+    path = Path(name := settings.weights or DEFAULT).expanduser()
     file = path / _FILE if path.is_dir() else path if path.exists() else _download(name)
 
     from safetensors import SafetensorError, safe_open

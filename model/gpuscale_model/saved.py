@@ -1,10 +1,10 @@
 """A model's folder: `model.json`, and `weights.npz` or, until training ends, `checkpoint.npz`."""
 
-import hashlib
 import io
 import json
 import os
 import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from gpuscale_model.data import Dataset, Indices, Split
 from gpuscale_model.files import write_atomically
+from gpuscale_model.images import decode
 from gpuscale_model.settings import InputError, Settings
 from gpuscale_model.threads import in_parallel
 from gpuscale_model.workloads import build_network
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS, CHECKPOINT = "model.json", "weights.npz", "checkpoint.npz"
+_THUMBNAIL, _LEVELS_APART = (3, 4), 8
 History = list[dict[str, float]]
 """Each epoch's loss and validation scores."""
 
@@ -33,17 +35,24 @@ class Description:
     generated: bool
     fingerprint: str
     split: dict[str, dict[str, str]]
-    """For each part, its files' paths within the data and the digests of their content."""
+    """For each part, its files' paths within the data and their thumbnails, as RGB in hexadecimal."""
 
     def unseen(self, data: Dataset) -> Indices:
-        """The files that training did not use, under this name or any other."""
+        """The files that training did not use: not under another name, and not saved again at another size."""
         data.materialise()
-        seen = {*self.split["train"].values(), *self.split["unlabelled"].values()}
-        if not len(fresh := np.flatnonzero([digest not in seen for digest in _digests(data.files)])):
+        used = {*self.split["train"].items(), *self.split["unlabelled"].items()}
+        same, namesakes = {thumbnail for _, thumbnail in used}, defaultdict(list)
+        for name, thumbnail in used:
+            namesakes[Path(name).stem].append(thumbnail)
+        seen = [
+            own in same or any(_resembles(own, other) for other in namesakes[file.stem])
+            for file, own in zip(data.files, _thumbnails(data.files), strict=True)
+        ]
+        if all(seen):
             raise InputError(
                 f"The model trained on every image in {data.root}, so a score would flatter it. Use others."
             )
-        return fresh
+        return np.flatnonzero(np.logical_not(seen))
 
 
 _DESCRIPTION = TypeAdapter(Description)
@@ -53,7 +62,7 @@ def describe(folder: Path, settings: Settings, data: Dataset, split: Split) -> N
     parts = {}
     for part, members in vars(split).items():
         files = [data.files[member] for member in members]
-        parts[part] = dict(zip((os.path.relpath(file, data.root) for file in files), _digests(files), strict=True))
+        parts[part] = dict(zip((os.path.relpath(file, data.root) for file in files), _thumbnails(files), strict=True))
     description = Description(FORMAT, settings, data.generated, data.fingerprint(), parts)
     text = json.dumps(_DESCRIPTION.dump_python(description), indent=1)
     write_atomically(folder / DESCRIPTION, f"{text}\n".encode())
@@ -106,8 +115,12 @@ def load(folder: Path) -> Any:
     return network
 
 
-def _digests(files: Sequence[Path]) -> list[str]:
-    return list(in_parallel(lambda file: hashlib.sha256(file.read_bytes()).hexdigest()[:16], files, "Reading files"))
+def _thumbnails(files: Sequence[Path]) -> list[str]:
+    return list(in_parallel(lambda file: decode(file, _THUMBNAIL).tobytes().hex(), files, "Reading images"))
+
+
+def _resembles(first: str, second: str) -> bool:
+    return max(abs(a - b) for a, b in zip(bytes.fromhex(first), bytes.fromhex(second), strict=True)) <= _LEVELS_APART
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:

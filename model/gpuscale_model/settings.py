@@ -53,6 +53,8 @@ class Settings:
     workload: Workload
     network: Network
     recipe: Recipe = Recipe.DEFAULT
+    weights: str | None = None
+    """ImageNet's, for ResNet-18: a folder, a file, or a name on Hugging Face."""
     shape: tuple[int, int]
     """Height and width of what the network trains on: a whole photograph, or a crop of a scene."""
     width: int = 32
@@ -82,6 +84,8 @@ class Settings:
             raise InputError(f"--fraction {self.fraction:g} is outside (0, 1]. Use 0.25 for a quarter.")
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout {self.holdout:g} is outside [0, 1). Use 0.2 for a fifth.")
+        if self.batch == 1 and self.network is Network.RESNET:
+            raise InputError("resnet18 compares the images of a batch, so --batch 1 learns nothing. Use 2 or more.")
         if spare := self.batch % self.devices:
             raise InputError(
                 f"--batch {self.batch} does not divide among {self.devices} devices. "

@@ -33,9 +33,7 @@ def resumed_settings(folder: Path, data: Dataset, given: Mapping[str, Any]) -> S
     return dataclasses.replace(description.settings, **{name: given[name] for name in given.keys() & _MAY_CHANGE})
 
 
-def train(
-    settings: Settings, data: Dataset, out: Path | None, *, resume: bool, weights: str | None, profile: Path | None
-) -> None:
+def train(settings: Settings, data: Dataset, out: Path | None, *, resume: bool, profile: Path | None) -> None:
     """With no `out`, nothing is saved and nothing but the epochs takes time."""
     split = data.split(settings)
     workloads.check_split(settings, data, split)
@@ -44,7 +42,7 @@ def train(
         out = None  # All workers have the same weights, and the first saves them.
     if out and not resume:
         refuse_existing(out)
-    imagenet = None if state else pretrained.locate(settings, weights)
+    imagenet = None if state else pretrained.locate(settings)
     images = data.cache(settings)
     backend = backends.start(settings)
     task = workloads.make_task(settings, data, split, images)

@@ -14,7 +14,7 @@ def gpus(*utilisations, **more):
 def analysed(study=None, seconds=lambda repeat: [5.5] * 4, **fault):
     """A healthy strong study, but for what is planted in its 2-GPU runs."""
     study = study or planned()
-    runs = [made_run(study, 0, [10 + r / 100] * 4, r, gpus(90), devices_used=1) for r in range(3)]
+    runs = [made_run(study, 0, [10 + r / 100] * 4, r, gpus(90), devices_used=1, setup="xla=1") for r in range(3)]
     return analyse_runs(
         study, runs + [made_run(study, 1, seconds(r), r, **{"gpus": gpus(85, 80)} | fault) for r in range(3)]
     )
@@ -34,6 +34,7 @@ def found(analysis):
         {"devices_used": 2, "other_processes": 0},
         {"epoch": {"samples": 1002, "loss": 0.3, "input_wait_s": 0.5}},
         {"cpu_pct": 99},
+        {"setup": "xla=1"},
         {"epoch": {"input_wait_s": 3}},
     ],
 )
@@ -58,6 +59,7 @@ def test_a_healthy_study_has_no_finding(healthy):
         ("throttled", "note", {"gpus": gpus(90, 90, capped_share=0.9)}),
         ("shared-gpu", "warning", {"other_processes": 1}),
         ("mixed-gpus", "warning", {"study": planned(devices=pool(2, names=["A", "B"]))}),
+        ("setup-mismatch", "warning", {"setup": "xla=0"}),
         ("unsteady", "warning", {"seconds": lambda repeat: [7, 5.5, 5, 5]}),
         ("noisy", "warning", {"seconds": lambda repeat: [5 + repeat] * 4}),
         ("bad-events", "warning", {"bad_events": 2}),

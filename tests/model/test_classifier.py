@@ -10,7 +10,7 @@ from PIL import Image
 
 from gpuscale_model import saved
 from gpuscale_model.flood import metrics
-from gpuscale_model.flood.data import Photos, split
+from gpuscale_model.flood.data import Photos, find_photos, split
 from gpuscale_model.recipes import choose
 from gpuscale_model.settings import InputError, Recipe, Workload
 from support import read_csv, wait_until, write_image
@@ -78,6 +78,13 @@ def test_the_papers_recipe_takes_a_balanced_subset_and_holdout_0_takes_all():
     assert len(split(LABELS, choose(Workload.SUPERVISED, holdout=0)).train) == 80
 
 
+def test_a_test_folder_is_held_out_and_never_trains(tmp_path):
+    write_photos(tmp_path / "train", 3), write_photos(tmp_path / "Testing", 1)
+    photos = find_photos(tmp_path, unlabelled=False)
+    parts = photos.split(choose(Workload.SUPERVISED))
+    assert [photos.files[i].parts[-3] for i in (*parts.train, *parts.held_out)] == ["train"] * 6 + ["Testing"] * 2
+
+
 def test_training_leaves_curves_history_and_tensorboard_events(trained):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -89,10 +96,13 @@ def test_training_leaves_curves_history_and_tensorboard_events(trained):
     assert not (trained / "model/checkpoint.npz").exists()
 
 
-def test_evaluate_leaves_out_what_trained_even_if_it_was_renamed(call, trained):
+def test_evaluate_leaves_out_what_trained_even_if_it_was_renamed_or_saved_again(call, trained):
     shutil.copytree(trained / "data", "copy")
-    for file in list(Path("copy").glob("*/*")):
+    for file in list(Path("copy/flooded").iterdir()):
         file.rename(file.with_stem(f"copy of {file.stem}"))
+    for file in list(Path("copy/non-flooded").iterdir()):
+        Image.open(file).resize((400, 300)).save(file.with_suffix(".jpg"))
+        file.unlink()
     write_photos(Path("copy"), 2, first=5)
     report = json.loads(call("evaluate", trained / "model", "--data=copy", "--json"))
     assert (report["images"], report["f1"], report["baseline"]["accuracy"]) == (6, 1, 0.5)
@@ -165,6 +175,7 @@ def test_the_other_networks_train_semi_supervised_and_load_again(call, imagenet,
         ("train flood-semi --resume", "needs the model's folder"),
         ("train flood-semi --network resnet18 --weights .", "Cannot read the weights"),
         ("cross-validate flood-supervised --folds 30", "one has 20"),
+        ("train flood-semi --labels 2", "only one class"),
         ("evaluate .", "not a model's folder"),
     ],
 )

@@ -83,6 +83,15 @@ def test_a_missing_mask_and_one_of_another_size_are_named(tmp_path):
         find_scenes(tmp_path).cache(choose(Workload.ROADS))
 
 
+def test_a_mask_of_three_classes_is_refused_and_one_of_a_dark_colour_has_no_road(tmp_path):
+    mask = write_scenes(tmp_path, [0]) / "masks/0.png"
+    Image.new("RGB", (280, 300), (68, 1, 84)).save(mask)
+    assert not find_scenes(tmp_path).read(0)[..., 3].any()
+    Image.fromarray(np.resize(np.uint8([0, 1, 255]), (300, 280))).save(mask)
+    with pytest.raises(InputError, match=r"classes \[0, 1, 255\]"):
+        find_scenes(tmp_path).read(0)
+
+
 def test_wide_white_is_blank_and_a_white_roof_is_not(tmp_path):
     write_scenes(tmp_path, [50])
     pixels = np.array(Image.open(tmp_path / "images/0.png"))

@@ -75,5 +75,5 @@ def slurm():
 
 @pytest.fixture
 def cluster(gpus, slurm):
-    gpus.env = {name: value for name, value in gpus.env.items() if not name.lower().endswith("_proxy")} | slurm
+    gpus.env |= slurm
     return gpus

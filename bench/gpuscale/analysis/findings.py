@@ -190,6 +190,18 @@ def mixed_gpus(case: Case) -> Verdict:
     )
 
 
+def setup_mismatch(case: Case) -> Verdict:
+    first = next((run for point in case.curve.points if point.devices for run in point.runs), None)
+    then = set((first.row.setup or "").split() if first else ())
+    now = {setting for run in case.point.runs for setting in (run.row.setup or "").split()}
+    if not (first and case.point.devices and then and now - then):
+        return None
+    return "warning", (
+        f"{case.where}, the trainer stated {' '.join(sorted(now - then))}, unlike in run {first.row.run}. More than "
+        "the swept variable changed, so the ratio does not show scaling alone. Make the setting the same at all points."
+    )
+
+
 def unsteady(case: Case) -> Verdict:
     changes = []
     for run in case.point.runs:
@@ -259,6 +271,7 @@ QUALITY: Sequence[Check] = (
     throttled,
     shared_gpu,
     mixed_gpus,
+    setup_mismatch,
     unsteady,
     noisy,
     bad_events,

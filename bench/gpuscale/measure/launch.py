@@ -1,6 +1,7 @@
 """What one run is given: its command, variables and devices, node by node."""
 
 import json
+import os
 import re
 import socket
 import sys
@@ -102,6 +103,9 @@ def for_frameworks(rank: int, endpoints: Sequence[Endpoint], devices: int) -> di
         "JAX_LOCAL_DEVICE_IDS": ",".join(map(str, range(devices))),  # Or it takes one GPU for each Slurm task.
         **torch,
         **{f"PET_{name}": value for name, value in torch.items()},
+        "SLURM_PROCID": rank,  # Slurm may have numbered the nodes in another order.
+        # gRPC would reach for its peers through a site's web proxy.
+        "no_proxy": ",".join(filter(None, [os.environ.get("no_proxy"), *(host for host, _, _ in endpoints)])),
         "PET_NNODES": len(endpoints),
         "PET_NPROC_PER_NODE": devices,
     }

@@ -89,7 +89,8 @@ class Process:
         termios.tcsetwinsize(inner, (40, 120))
         os.set_blocking(self._terminal, False)
         cores = share.cores or sorted(os.sched_getaffinity(0))
-        listener.started(time.time())
+        self._polled_s = time.time()
+        listener.started(self._polled_s)
         self._start = time.monotonic()
         self._keeper = subprocess.Popen(
             [*_KEEPER, str(inner), ",".join(map(str, cores)), *share.command],
@@ -122,7 +123,9 @@ class Process:
 
     def poll(self) -> None:
         while chunk := self._event_file.read(1 << 20):
-            self._listener.events(chunk, os.fstat(self._event_file.fileno()).st_mtime)
+            written_s = os.fstat(self._event_file.fileno()).st_mtime  # By a file server's clock, perhaps.
+            self._listener.events(chunk, min(max(written_s, self._polled_s), time.time()))
+        self._polled_s = time.time()
         if self.sampler.fault:
             self.stop()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuscale.errors import InputError
 
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API_?|ACCESS_?)?(KEY|PASS|PAT|AUTH|DSN|COOKIE)S?(_|$)", re.I
+    r"TOKEN|JWT|SECRET|PASSW|CREDENTIAL|(^|_)(API_?|ACCESS_?)?(KEY|PASS|PAT|AUTH|DSN|COOKIE)S?(_|$)", re.I
 )
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
 _SHORTEST = 6  # Hiding a value such as "1" or "false" would garble everything else.

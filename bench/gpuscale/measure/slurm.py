@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -21,8 +22,11 @@ from gpuscale.plan.study import Device, Pool, device_noun
 
 _AGENT = (sys.executable, "-m", "gpuscale.measure.agent")
 _GRACE_S = 10
-# These describe the whole job. srun would take them for the step's, which has fewer nodes and one task on each.
-_OF_THE_JOB = re.compile(r"SLURM_(GPUS|GPUS_PER_TASK|TRES_PER_TASK|CPUS_PER_TASK|NTASKS.*|NPROCS|LABELIO|DISTRIBUTION)")
+# srun would take these for options of the step, which has its own nodes, one task on each, and its own use for stdio.
+_NOT_FOR_STEPS = re.compile(
+    r"SLURM_(GPUS|(GPU|CPU|TRES)S?_PER_TASK|NTASKS.*|NPROCS|DISTRIBUTION|EXACT|HINT|.*_BIND.*|.*IO|STD.*MODE)"
+    r"|SRUN_CPUS_PER_TASK|SQUEUE_.*|CUDA_VISIBLE_DEVICES"  # In a batch script, that describes the first node only.
+)
 
 
 class _Node(NamedTuple):
@@ -43,6 +47,12 @@ class Slurm:
     def offer(self, gpus: Sequence[str] | None) -> tuple[Pool, str]:
         if gpus:
             raise InputError("Slurm assigns the GPUs, so leave --gpus out. Ask sbatch for --gpus-per-node.")
+        most, assigned = max(len(node.gpus) for node in self._nodes), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+        if most < assigned:
+            cause = "; ".join(self._nodes[0].problems)
+            raise InputError(
+                f"A step sees {most} of a node's {assigned} GPUs ({cause}). Ask for them by --gpus-per-node."
+            )
         on_gpus = any(node.gpus for node in self._nodes)
         offers = [node.gpus if on_gpus else node.cores for node in self._nodes]
         if not (each := min(map(len, offers))):
@@ -52,7 +62,9 @@ class Slurm:
         return pool, "; ".join(self._nodes[0].problems)
 
     def machine(self) -> dict[str, str]:
-        return self._nodes[0].machine | {"launcher": _ask("srun", "--version").strip()}
+        """Where the nodes differ, all their values."""
+        values = {key: {node.machine.get(key, "") for node in self._nodes} for key in self._nodes[0].machine}
+        return {key: ", ".join(sorted(each)) for key, each in values.items()} | {"launcher": _ask("srun", "-V").strip()}
 
     def adopt(self, pool: Pool, *, numbered: bool) -> Pool:
         """Any nodes will do that have the same models, in the same numbers."""
@@ -95,7 +107,7 @@ class Step:
         self._launch, self._listeners, self._addresses = launch, nodes, addresses
         self._ranks: dict[int, int] = {}  # From Slurm's number of a task to the launch's.
         self._endpoints: dict[int, Endpoint] = {}
-        self._unfinished = set(range(len(nodes)))
+        self._unfinished, self._failed = set(range(len(nodes))), False
         self._decoder, self._start, self._deadline = wire.Decoder(), time.monotonic(), float("inf")
         self._srun = subprocess.Popen(
             command,
@@ -125,8 +137,8 @@ class Step:
         return bool(chunk)
 
     def poll(self) -> None:
-        if time.monotonic() > self._deadline:  # A node does not answer, or the step never got its resources.
-            self._srun.terminate()
+        if (late_s := time.monotonic() - self._deadline) > 0:  # A node does not answer, or the step never began.
+            self._srun.send_signal(signal.SIGTERM if late_s < _GRACE_S else signal.SIGKILL)
 
     def stop(self) -> None:
         """srun passes the end of its input on to every agent. The same happens if the harness is killed."""
@@ -168,21 +180,24 @@ class Step:
             self._lifeline.flush()
 
     def _exited(self, rank: int, end: Exit) -> None:
-        if end.code != 0 and not _job_is_running():  # Then it is no fault of the command's.
-            end = end._replace(fault=end.fault or "The Slurm job was cancelled, or has reached its time limit.")
         self._unfinished.discard(rank)
+        self._failed |= end.code != 0
+        if not self._unfinished:
+            self.stop()  # In case srun lingers.
+            if self._failed and _job_has_ended():  # Then it is no fault of the command's.
+                end = end._replace(fault=end.fault or "The Slurm job was cancelled, or has reached its time limit.")
         self._listeners[rank].exited(end)
 
 
 def _srun(nodes: Sequence[str]) -> list[str]:
     # A step gets all that the job has on its nodes, and its agents narrow that down. Control runs share a node.
-    place = [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1"]
-    return ["srun", *place, "--whole", "--overlap", "--kill-on-bad-exit=1", "--export=ALL", *_AGENT]
+    place = f"--nodelist={','.join(nodes)} --nodes={len(nodes)} --ntasks={len(nodes)} --ntasks-per-node=1"
+    manner = "--whole --overlap --cpu-bind=none --kill-on-bad-exit=1 --wait=0 --export=ALL"
+    return ["srun", *place.split(), *manner.split(), *_AGENT]
 
 
 def _environment() -> dict[str, str]:
-    """In a batch script, CUDA_VISIBLE_DEVICES describes the first node only. Slurm sets it anew for each step."""
-    return {k: v for k, v in os.environ.items() if not _OF_THE_JOB.fullmatch(k) and k != "CUDA_VISIBLE_DEVICES"}
+    return {name: value for name, value in os.environ.items() if not _NOT_FOR_STEPS.fullmatch(name)}
 
 
 def _ask(*command: str) -> str:
@@ -195,6 +210,8 @@ def _ask(*command: str) -> str:
     return answer.stdout
 
 
-def _job_is_running() -> bool:
-    command = ["squeue", "--noheader", "--format=%T", f"--jobs={os.environ['SLURM_JOB_ID']}"]
-    return "RUNNING" in subprocess.run(command, capture_output=True, text=True).stdout
+def _job_has_ended() -> bool:
+    """No answer from a busy controller is not an end."""
+    command = ["squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={os.environ['SLURM_JOB_ID']}"]
+    answer = subprocess.run(command, capture_output=True, text=True, env=_environment())
+    return answer.stdout.strip() not in ("", "RUNNING") or "Invalid job id" in answer.stderr

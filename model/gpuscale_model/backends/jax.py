@@ -44,7 +44,8 @@ class DataParallel:
         return sharded
 
     def replicate(self, array: Tensor) -> Tensor:
-        return jax.device_put(array, self._everywhere)
+        # device_put would first gather all workers' copies on each device, to compare them.
+        return jax.make_array_from_process_local_data(self._everywhere, array, array.shape)
 
     def fuse(self, function: Function) -> Function:
         return function
@@ -68,7 +69,8 @@ class DataParallel:
 
         def steps(batches: Iterable[Batch], resident: Tensor | None) -> list[Tensor]:
             # Placed as a step leaves it, or the second step would compile again.
-            state, losses = self.replicate([[variable.value for variable in group] for group in groups]), []
+            state = jax.device_put([[variable.value for variable in group] for group in groups], self._everywhere)
+            losses = []
             for batch in batches:
                 value, state = compiled(state, batch, resident)
                 # On cores, steps queued ahead would each hold a batch in memory.

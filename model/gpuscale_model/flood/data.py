@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuscale_model.cache import ImageCache, cache_folder
-from gpuscale_model.data import Dataset, Indices, Split, first_part, hold_out, require_folder
+from gpuscale_model.data import TRAIN, Dataset, Indices, Split, first_part, hold_out, part_of, require_folder
 from gpuscale_model.images import decode, images_under, plain_name
 from gpuscale_model.settings import InputError, Recipe, Settings
 
@@ -22,7 +22,11 @@ _GENERATED = {FLOODED: 20, DRY: 60, UNLABELLED: 40}
 @dataclass(frozen=True)
 class Photos(Dataset):
     def split(self, settings: Settings) -> Split:
-        return split(self.labels, settings)
+        """Labelled images in a validation or test folder are the held-out ones, and never train."""
+        apart = np.array([part_of(file, self.root) != TRAIN for file in self.files]) & (self.labels != UNLABELLED)
+        if apart[self.labels != UNLABELLED].all():
+            raise InputError(f"{self.root} has only validation and test images. Give the folder that holds train/.")
+        return split(self.labels, settings, np.flatnonzero(apart) if apart.any() else None)
 
     def folds(self, count: int, seed: int, *, consecutive: bool) -> Iterator[Indices]:
         """The test images of each fold. Each class is cut into equal parts, at random or in order of name."""
@@ -78,6 +82,8 @@ def split(labels: Indices, settings: Settings, test: Indices | None = None) -> S
         test = first_part(_interleave(held_dry, held_flooded), settings.fraction)
     train = first_part(_interleave(dry, flooded), settings.fraction)
     train, stripped = np.split(train, [settings.labels or len(train)])
+    if settings.labels and len(set(labels[train])) < 2:
+        raise InputError(f"--labels {settings.labels} keeps images of only one class. Keep more.")
     return Split(train, test, np.concatenate([first_part(unlabelled, settings.fraction), stripped]))
 
 

@@ -16,16 +16,14 @@ from gpuscale_model.settings import Settings
 from gpuscale_model.threads import with_bar
 
 
-def cross_validate(
-    settings: Settings, photos: Photos, weights: str | None, folds: int, *, consecutive: bool
-) -> dict[str, Any]:
+def cross_validate(settings: Settings, photos: Photos, folds: int, *, consecutive: bool) -> dict[str, Any]:
     """Each fold has its own seed. Its test images are looked at once, after the last epoch."""
     runs = []
     for number, test in enumerate(photos.folds(folds, settings.seed, consecutive=consecutive)):
         own = dataclasses.replace(settings, seed=settings.seed + number, holdout=0)
         runs.append((own, split(photos.labels, own, test)))
         workloads.check_split(own, photos, runs[-1][1])
-    imagenet, images = pretrained.locate(settings, weights), photos.cache(settings)
+    imagenet, images = pretrained.locate(settings), photos.cache(settings)
     backend = backends.start(settings)
 
     from gpuscale_model.loop import Trainer

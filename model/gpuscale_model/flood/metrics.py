@@ -18,7 +18,7 @@ def scores(truth: Indices, ranking: NDArray[Any], threshold: float) -> dict[str,
     outranked = sum(np.searchsorted(dry, flooded, side).sum() for side in ("left", "right")) / 2  # Ties count half.
     return {
         "accuracy": ratio(counts.trace(), counts.sum()),
-        "balanced_accuracy": float(np.mean([recall for recall in recalls if recall is not None])),
+        "balanced_accuracy": None if None in recalls else float(np.mean(np.array(recalls))),
         **detection(counts),
         "roc_auc": ratio(outranked, len(dry) * len(flooded)),
         "confusion": {NAMES[i]: {NAMES[j]: int(counts[i, j]) for j in (FLOODED, DRY)} for i in (FLOODED, DRY)},

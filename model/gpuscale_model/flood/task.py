@@ -68,7 +68,9 @@ class FloodTask:
         truth = self.labels[self.split.held_out]
         scores = metrics.scores(truth, logits, 0)
         loss = float(losses.cross_entropy(logits, truth.astype(np.float32)))
-        return {"held_out_loss": loss} | {name: scores[name] for name in ("accuracy", "balanced_accuracy")}
+        return {"held_out_loss": loss} | {
+            n: scores[n] for n in ("accuracy", "balanced_accuracy") if scores[n] is not None
+        }
 
     def pictures(self, logits: Array) -> dict[str, Pixels]:
         return {}

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from gpuscale_model import saved
+from gpuscale_model.data import TEST
 from gpuscale_model.files import make_folder, refuse_existing, write_atomically
 from gpuscale_model.images import Pixels, images_in
 from gpuscale_model.inference import Predictor, load_predictor, sigmoid
@@ -16,7 +17,6 @@ from gpuscale_model.roads.data import (
     BLANK,
     LARGEST_CROP,
     MASK_FOLDERS,
-    TEST,
     find_blank,
     find_scenes,
     is_mask,
@@ -80,7 +80,7 @@ def predict(model: Path, paths: list[Path], out: Path, backend: Framework | None
 
 
 def _crop_dice(predictor: Predictor, scene: Pixels) -> list[float]:
-    """The post's measure, on a grid of crops that the network sees without their surroundings; none more than half blank."""
+    """The post's measure, on a grid of crops seen without their surroundings; none more than half blank."""
     tops, lefts = (range(0, side - LARGEST_CROP + 1, LARGEST_CROP) for side in scene.shape[:2])
     crops = (scene[y : y + LARGEST_CROP, x : x + LARGEST_CROP] for y in tops for x in lefts)
     useful = [crop for crop in crops if np.mean(crop[..., 3] == BLANK) <= 0.5]

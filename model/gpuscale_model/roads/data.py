@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +12,18 @@ import numpy as np
 from PIL import ImageOps
 
 from gpuscale_model.cache import ImageCache, cache_folder
-from gpuscale_model.data import Dataset, Split, first_part, hold_out, require_folder
+from gpuscale_model.data import PARTS, TRAIN, VALID, Dataset, Split, first_part, hold_out, part_of, require_folder
 from gpuscale_model.images import Pixels, images_under, opened, plain_name, upright_rgb
 from gpuscale_model.settings import InputError, Settings
 
-TRAIN, VALID, TEST = 0, 1, 2
 GROUND, ROAD, BLANK = 0, 1, 2
 """A pixel's label, in the fourth channel of a scene."""
 CELL = 32
 LARGEST_CROP = 256
-MASK_FOLDERS = frozenset({"map", "maps", "mask", "masks", "labels", "trainlabels", "vallabels", "testlabels"})
+MASK_FOLDERS = frozenset({"map", "maps", "mask", "masks", "labels", *(f"{part}labels" for part in PARTS)})
 
 _IMAGE_FOLDERS = {"sat", "image", "images"}
-_PARTS = {"train": TRAIN, "training": TRAIN, "valid": VALID, "val": VALID, "validation": VALID, "test": TEST}
+_FEWEST_SHADES = 16
 _GENERATED = {"train": 32, "valid": 4}
 _SMALLEST_BLANK = 33  # Pixels across. White roofs and black shadows are smaller, or less even.
 
@@ -59,7 +59,8 @@ class Scenes(Dataset):
         """For each cell of each scene: is there road in it, and how many 255ths of it are blank?"""
 
         def cells(index: int) -> Pixels:
-            labels = scenes.whole(index)[..., 3]
+            height, width = _read_mask(self.masks[index]).shape  # Without what a small scene was filled up with.
+            labels = scenes.whole(index)[:height, :width, 3]
             size = [math.ceil(side / CELL) for side in labels.shape[::-1]]
             marks = np.dstack([labels == ROAD, labels == BLANK]).astype(np.uint8) * 255
             return np.asarray(cv2.resize(marks, size, interpolation=cv2.INTER_AREA), np.uint8)
@@ -101,7 +102,7 @@ def find_scenes(root: Path | None) -> Scenes:
         pairs = {folder / "images" / name: folder / "masks" / name for folder, name in places}
     else:
         pairs = _pair(root)
-    parts = np.array([_part(file.relative_to(root)) for file in pairs])
+    parts = np.array([part_of(file, root) for file in pairs])
     return Scenes(root, tuple(pairs), parts, generated, tuple(pairs.values()))
 
 
@@ -124,25 +125,25 @@ def _pair(root: Path) -> dict[Path, Path]:
     if not images:
         raise InputError(f"{root} has no scenes. Give the folder that holds images/ and masks/, or sat/ and map/.")
     # DeepGlobe publishes no masks for its validation and test scenes.
-    masked = {TRAIN} | {_part(file.relative_to(root)) for file in masks.values()}
-    images = {key: file for key, file in images.items() if _part(file.relative_to(root)) in masked}
+    masked = {TRAIN} | {part_of(file, root) for file in masks.values()}
+    for folder in sorted({file.parent for file in images.values() if part_of(file, root) not in masked}):
+        print(f"{folder} is left out: none of its scenes has a mask.", file=sys.stderr)
+    images = {key: file for key, file in images.items() if part_of(file, root) in masked}
     if bare := [str(file) for key, file in images.items() if key not in masks]:
         more = f" and {len(bare) - 3} more" * (len(bare) > 3)
         raise InputError(f"No mask was found for {', '.join(bare[:3])}{more}. Add masks/NAME.png, or remove the image.")
     return {file: masks[key] for key, file in images.items()}
 
 
-def _part(path: Path) -> int:
-    names = (plain_name(name).removesuffix("labels") for name in reversed(path.parent.parts))
-    return next((_PARTS[name] for name in names if name in _PARTS), TRAIN)
-
-
 def _read_mask(path: Path) -> Pixels:
-    """Road is the brighter of two values, whether they are 0 and 1 or 0 and 255."""
+    """Road is the brighter of two values. JPEG's noise and smoothed edges make many more, and are no other class."""
     with opened(path) as file:
         ImageOps.exif_transpose(file, in_place=True)
         coloured = file.mode == "P" or len(file.getbands()) > 1
         values = np.asarray(file.convert("RGB")).max(2) if coloured else np.asarray(file)
-    if (top := values.max()) < 64 and np.any((values > 0) & (values < top)):
-        raise InputError(f"{path} has several classes, up to {top}. A mask holds 0, and 1 or 255 for road.")
-    return np.asarray(values > top / 2, np.uint8)
+    levels = np.unique(values)
+    if 2 < len(levels) < _FEWEST_SHADES and file.format != "JPEG":
+        raise InputError(f"{path} has the classes {levels.tolist()}. A mask holds 0, and 1 or 255 for road.")
+    if len(levels) == 1:
+        return np.full(values.shape, levels[0] in (1, 255), np.uint8)
+    return np.asarray(values > np.mean(levels[[0, -1]]), np.uint8)

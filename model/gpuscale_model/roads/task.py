@@ -13,7 +13,7 @@ from gpuscale_model.data import Indices, Split
 from gpuscale_model.images import Pixels
 from gpuscale_model.loop import Array, cosine_rate
 from gpuscale_model.roads import losses
-from gpuscale_model.roads.data import BLANK, CELL, LARGEST_CROP, ROAD
+from gpuscale_model.roads.data import BLANK, CELL, ROAD
 from gpuscale_model.scores import confusion, detection
 from gpuscale_model.settings import Augment, InputError, Recipe, Settings
 from gpuscale_model.views import draw_turns
@@ -28,7 +28,7 @@ class RoadTask:
         self.settings, self.images, self._held_out = settings, images, split.held_out
         self._paper = settings.recipe is Recipe.PAPER
         self._cells = {scene: survey.whole(scene) for scene in (*split.train, *split.held_out)}
-        self.scenes = np.array([scene for scene in split.train if not self._is_mostly_blank(scene)])
+        self.scenes = np.array([scene for scene in split.train if self._cells[scene][..., 1].mean() <= 255 / 2])
         if dropped := len(split.train) - len(self.scenes):
             print(f"{dropped} of {len(split.train)} training scenes are more than half blank, and are left out.")
         # By default the others make up for a dropped scene, so that an epoch stays in proportion to the fraction.
@@ -88,13 +88,6 @@ class RoadTask:
         for (source,), (corner,), crop in zip(plan["sources"], plan["corners"], crops, strict=True):
             self.images.read(source, crop, corner)
         return crops
-
-    def _is_mostly_blank(self, scene: int) -> bool:
-        """A scene smaller than a crop was filled up with blank, which does not count against it."""
-        blank = self._cells[scene][..., 1] / 255
-        if min(self.images.shapes[scene][:2]) == LARGEST_CROP and (blank < 1).any():
-            blank = blank[(blank < 1).any(1)][:, (blank < 1).any(0)]
-        return bool(blank.mean() > 0.5)
 
     def _draw_crops(self, rng: np.random.Generator, scenes: Indices, count: int, roadless: float) -> Batch:
         """Each is centred in a random cell that is not blank."""
