@@ -43,8 +43,10 @@ class RoadTask:
         return keras.optimizers.schedules.ExponentialDecay(self.settings.rate, steps, 0.1, staircase=True)
 
     def loss(self, network: keras.Model, batch: Batch) -> Tensor:
-        crops = batch["views"][:, 0]
-        return losses.loss(network(crops[..., :3], training=True)[..., 0], crops[..., 3], self.settings.batch)
+        pixels, labels = batch["views"][:, 0, ..., :3], batch["views"][:, 0, ..., 3]
+        if "gain" in batch:
+            pixels = ops.cast(ops.clip(ops.cast(pixels, "float32") * batch["gain"] + batch["haze"], 0, 255), "uint8")
+        return losses.loss(network(pixels, training=True)[..., 0], labels, self.settings.batch)
 
     def predict(self, network: keras.Model, batch: Batch) -> Tensor:
         return network(batch["views"][:, 0, ..., :3], training=False)[..., 0]
@@ -54,6 +56,10 @@ class RoadTask:
         plan = self._draw_crops(rng, self.scenes, self.epoch_size, 1 if self._paper else _ROADLESS_WEIGHT)
         if self.settings.augment is Augment.FULL:
             plan |= draw_turns(rng, plan["sources"].shape, self.settings.shape[0])
+            if not self._paper:  # Each flight has its own light.
+                each = self.epoch_size, 1, 1
+                plan["gain"] = np.float32(rng.uniform(0.7, 1.3, (*each, 1)) * rng.uniform(0.94, 1.06, (*each, 3)))
+                plan["haze"] = np.float32(rng.uniform(-20, 20, (*each, 1)))
         return plan
 
     def validation_epoch(self) -> Batch:
@@ -92,8 +98,9 @@ class RoadTask:
     def _draw_crops(self, rng: np.random.Generator, scenes: Indices, count: int, roadless: float) -> Batch:
         """Each is centred in a random cell that is not blank."""
         grids = [self._cells[scene] for scene in scenes]
-        road, blank = np.concatenate([grid.reshape(-1, 2) for grid in grids]).T
-        weights = np.where(road > 0, 1, roadless) * (255.001 - blank)
+        chances = [(np.where(grid[..., 0], 1, roadless) * (255.001 - grid[..., 1])).ravel() for grid in grids]
+        # The root keeps a few dense towns from taking most of the crops.
+        weights = np.concatenate([chance / np.sqrt(chance.sum()) for chance in chances])
         cells = rng.choice(len(weights), count, p=weights / weights.sum())
         starts = np.cumsum([0] + [grid[..., 0].size for grid in grids])
         which = np.searchsorted(starts, cells, "right") - 1
