@@ -11,7 +11,8 @@ _FLOOD: dict[Network, dict[str, Any]] = {
     Network.RESNET: _PHOTO | {"shape": (192, 256), "rate": 0.001, "epochs": 8},
 }
 _ROADS: dict[Network, dict[str, Any]] = {
-    Network.UNET: {"shape": (128, 128), "batch": 4, "rate": 0.001, "epochs": 20, "epoch_samples": 240},
+    # Its decoder has no batch norm, and on batches this small it diverges at the post's rate.
+    Network.UNET: {"shape": (128, 128), "batch": 4, "rate": 0.0002, "epochs": 20, "epoch_samples": 240},
     Network.RESNET: {"shape": (160, 160), "batch": 8, "rate": 0.002, "epochs": 20, "epoch_samples": 1040},
 }
 _FLOOD_PAPER = {"batch": 4, "rate": 0.001, "epochs": 500, "passes": 1}

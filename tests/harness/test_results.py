@@ -24,7 +24,8 @@ ROWS = st.builds(
 def test_rows_come_back_to_seven_digits(tmp_path_factory, rows):
     writer.create(folder := tmp_path_factory.mktemp("results"), planned())
     writer.Writer(folder).add(rows)
-    assert [tuple(row) for row in read_rows(folder, EpochRow)] == [pytest.approx(tuple(row), rel=1e-6) for row in rows]
+    expected = [[pytest.approx(cell, rel=1e-6) if isinstance(cell, float) else cell for cell in row] for row in rows]
+    assert list(map(list, read_rows(folder, EpochRow))) == expected
 
 
 def test_a_folder_of_format_1_is_reported_on_a_system_that_cannot_measure(cores):

@@ -18,6 +18,8 @@ backend = backends.start(choose(Workload.SUPERVISED, backend=framework, device_k
 import keras  # noqa: E402
 
 from gpuscale_model.feed import Feed  # noqa: E402
+from gpuscale_model.layers import Norm  # noqa: E402
+from gpuscale_model.roads.network import Unit  # noqa: E402
 
 results = {}
 
@@ -26,6 +28,19 @@ def small_task(workload, **options):
     settings = choose(workload, fraction=0.125, batch=4, passes=1, **options)
     data = find_data(workload, None)
     return make_task(settings, data, data.split(settings), data.cache(settings))
+
+
+def network_of(settings):
+    """For roads it is the loss that is in question, and the whole U-Net takes long to compile."""
+    if settings.workload is not Workload.ROADS:
+        return build_network(settings)
+    parts = [
+        keras.layers.Rescaling(1 / 255),
+        Unit(4, name="unit"),
+        Norm(name="norm"),
+        keras.layers.Conv2D(1, 1, name="logit"),
+    ]
+    return keras.Sequential([keras.Input((*settings.shape, 3)), *parts], name="roads")
 
 
 def first_batch(task):
@@ -39,9 +54,9 @@ def by_replica(value):
 
 
 for workload in reversed(Workload):
-    task = small_task(workload, augment=Augment.NONE, **{"width": 2, "shape": (64, 64)} if workload == "roads" else {})
+    task = small_task(workload, augment=Augment.NONE)
     with backend.scope():
-        network, optimizer = build_network(task.settings), keras.optimizers.SGD(1.0)
+        network, optimizer = network_of(task.settings), keras.optimizers.SGD(1.0)
         optimizer.build(network.trainable_variables)
     feed, batch = first_batch(task)
     steps = backend.train_steps(network, optimizer, lambda *x, t=task, n=network, f=feed: t.loss(n, f.finish(*x)))
@@ -60,6 +75,6 @@ task = small_task(Workload.SUPERVISED)
 for way, backend.memory_bytes in {"host": None, "sent": 1, "resident": 2**40}.items():
     feed, batch = first_batch(task)
     assert (feed.resident is not None) == (way == "resident")
-    views = backend.predict_step(network, lambda *x, f=feed: f.finish(*x)["views"])
-    results[f"views {way}"] = np.asarray(views(batch, feed.resident))
+    views = backend.predict_step(network, lambda *x, f=feed: keras.ops.cast(f.finish(*x)["views"], "int32"))
+    results[f"views {way}"] = np.uint8(views(batch, feed.resident))
 np.savez(out, **results)

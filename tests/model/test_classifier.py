@@ -13,7 +13,7 @@ from gpuscale_model.flood import metrics
 from gpuscale_model.flood.data import Photos, find_photos, split
 from gpuscale_model.recipes import choose
 from gpuscale_model.settings import InputError, Recipe, Workload
-from support import read_csv, wait_until, write_image
+from support import ROOT, read_csv, wait_until, write_image
 
 pytestmark = pytest.mark.xdist_group("keras")
 LABELS = np.array([0] * 70 + [1] * 10 + [-1] * 20)
@@ -125,6 +125,13 @@ def test_predict_labels_files_and_folders_and_names_what_it_cannot_read(call, tr
     assert Image.open("out/floods-likeliest.jpg").getpixel((200, 200)) == pytest.approx(COLOURS["flooded"], abs=4)
     with pytest.raises(InputError, match="never overwritten"):
         call("predict", trained / "model", dry, "--out=out/floods.csv")
+
+
+def test_a_model_of_format_1_still_knows_its_colours(call):
+    """The fixture was trained as `trained` is. Never rewrite it."""
+    write_photos(Path("data"), 1, first=9)
+    call("predict", ROOT / "tests/fixtures/model-format-1", "data", "--out=out")
+    assert [row["label"] for row in read_csv(Path("out/predictions.csv"))] == list(COLOURS)
 
 
 def test_a_killed_training_resumes_to_the_weights_of_an_unbroken_one(call, cores):

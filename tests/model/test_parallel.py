@@ -29,7 +29,7 @@ def test_loss_gradients_and_statistics_are_those_of_one_tensorflow_replica(stepp
     errors = []
     for seed in range(3):
         names = [name for name in one if name.startswith(f"{workload} {seed}")]
-        assert len(names) == (105 if workload == "roads" else 23) and all(one[name].any() for name in names)
+        assert len(names) == (10 if workload == "roads" else 23) and all(one[name].any() for name in names)
         errors.append(max(np.abs(two[name] - one[name]).max() for name in names))
     # Rounding can tip a near tie in a max-pool, and the gradient then jumps. That is chance; a fault spoils all three.
     assert min(errors) <= 1e-4

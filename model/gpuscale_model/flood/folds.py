@@ -37,7 +37,7 @@ def cross_validate(settings: Settings, photos: Photos, folds: int, *, consecutiv
         predictor = predictor_of(trainer.network, backend)
         for first in range(0, len(parts.held_out), own.devices):
             group = np.resize(parts.held_out[first : first + own.devices], own.devices)
-            answers[group] = flood_probabilities(predictor, [images.whole(index) for index in group])
+            answers[group] = flood_probabilities(predictor, [images.whole(index) for index in group.tolist()])
         scores = metrics.scores(photos.labels[parts.held_out], answers[parts.held_out], own.threshold)
         each.append({"seed": own.seed, "seconds": time.monotonic() - start} | scores)
         line = "balanced accuracy {balanced_accuracy:.3f}, F1 {f1:.3f}, {seconds:.0f} s".format_map(each[-1])

@@ -89,7 +89,7 @@ def read_scene(path: Path) -> Pixels:
 
 def find_blank(pixels: Pixels) -> np.typing.NDArray[np.bool_]:
     """Where there is no imagery: large areas of pure white or black, give or take JPEG's noise."""
-    even = cv2.add(*(cv2.inRange(pixels, np.full(3, low), np.full(3, high)) for low, high in [(250, 255), (0, 2)]))
+    even = cv2.add(cv2.inRange(pixels, (250,) * 3, (255,) * 3), cv2.inRange(pixels, (0,) * 3, (2,) * 3))
     return np.asarray(cv2.morphologyEx(even, cv2.MORPH_OPEN, np.ones((_SMALLEST_BLANK,) * 2, np.uint8))) > 0
 
 

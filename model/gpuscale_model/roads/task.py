@@ -81,11 +81,8 @@ class RoadTask:
         crops = self._validation_crops[:_SHOWN_CROPS]
         target = np.select([crops[..., 3] == ROAD, crops[..., 3] == BLANK], [255, 128])
         greys = [np.stack([grey] * 3, -1) for grey in (target, 255 * np.asarray(ops.sigmoid(logits[:_SHOWN_CROPS])))]
-        return {
-            "image_target_prediction": np.vstack(
-                list(np.concatenate([crops[..., :3], *greys], 2, dtype=np.uint8, casting="unsafe"))
-            )
-        }
+        rows = np.concatenate([crops[..., :3], *greys], 2).astype(np.uint8)
+        return {"image_target_prediction": np.vstack(list(rows))}
 
     @cached_property
     def _validation_crops(self) -> Pixels:
