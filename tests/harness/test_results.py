@@ -24,7 +24,10 @@ ROWS = st.builds(
 def test_rows_come_back_to_seven_digits(tmp_path_factory, rows):
     writer.create(folder := tmp_path_factory.mktemp("results"), planned())
     writer.Writer(folder).add(rows)
-    expected = [[pytest.approx(cell, rel=1e-6) if isinstance(cell, float) else cell for cell in row] for row in rows]
+    expected = [
+        [pytest.approx(cell, rel=1e-6, nan_ok=True) if isinstance(cell, float) else cell for cell in row]
+        for row in rows
+    ]
     assert list(map(list, read_rows(folder, EpochRow))) == expected
 
 
