@@ -62,7 +62,8 @@ class Machine:
 
     def __init__(self, folder, **variables):
         self.folder, self.out = folder, folder / "out"
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "MAKE"))}
+        outer = ("CUDA_", "MAKE", "ARGS", "DATA", "GPUS=")  # make passes its variables on to a make within it.
+        self.env = {name: value for name, value in os.environ.items() if not f"{name}=".startswith(outer)}
         self.env |= {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **variables}
 
     def start(self, *words, **options):
