@@ -76,6 +76,16 @@ class Machine:
         assert process.returncode == code, out + err
         return out + err
 
+    def timed(self, *words):
+        """Seconds, and the peak memory in GB of the largest process."""
+        # Linux counts the memory of the process that forked, so a small one stands between.
+        watch = "import os, sys; _, status, use = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)"
+        start = time.perf_counter()
+        said = self.run(
+            sys.executable, "-Sc", f"{watch}; os.write(2, b' %d' % use.ru_maxrss); os._exit(status > 0)", *words
+        )
+        return time.perf_counter() - start, int(said.split()[-1]) * 1024 / 1e9
+
     def words(self, options="", trainer="", kind="strong"):
         quick = ["--repeats", "2", "--epochs", "2"]
         return ["gpuscale", kind, "--out", self.out, *quick, *options.split(), "--", *TRAINER, *trainer.split()]

@@ -1,8 +1,6 @@
 """Using saved models, as whole commands."""
 
-import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +8,6 @@ from PIL import Image
 
 from gpuscale_model.flood.data import find_photos
 from support import DATA
-
-
-def timed(machine, *words):
-    """Seconds, and peak memory in GB."""
-    with (machine.folder / "log").open("w") as log:
-        start = time.perf_counter()
-        _, status, usage = os.wait4(machine.start(*words, stdout=log, stderr=log).pid, 0)
-    assert status == 0, (machine.folder / "log").read_text()
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def test_photographs(benchmark, figure, cores):
@@ -41,9 +30,7 @@ def test_photographs(benchmark, figure, cores):
         "predict": lambda count: ["gpuscale-model", "predict", "model", count, f"--out=out{count}"],
         "plain loop": lambda count: [sys.executable, Path(__file__).with_name("plain_predict.py"), count],
     }
-    runs = benchmark.pedantic(
-        lambda: {n: [timed(cores, *words(c)) for c in (20, 200)] for n, words in commands.items()}
-    )
+    runs = benchmark.pedantic(lambda: {n: [cores.timed(*words(c)) for c in (20, 200)] for n, words in commands.items()})
     ms = {name: 1000 * (many[0] - few[0]) / 180 for name, (few, many) in runs.items()}
     figure("size of a 4000 x 3000 JPEG", (cores.folder / "0.jpg").stat().st_size / 1e6, "MB")
     for name, value in ms.items():

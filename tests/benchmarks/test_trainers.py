@@ -33,11 +33,8 @@ def train(machine, *words, cores=2, more=(*IMAGES, "--epochs=4")):
     events.write_text("")
     machine.env["GPUSCALE_EVENTS"] = str(events)
     pinned = sorted(os.sched_getaffinity(0))[:cores]
-    with (machine.folder / "log").open("w") as log:
-        options = {"stdout": log, "stderr": log, "preexec_fn": lambda: os.sched_setaffinity(0, pinned)}
-        _, process_status, usage = os.wait4(machine.start(*words, *more, **options).pid, 0)
-    assert process_status == 0, (machine.folder / "log").read_text()
-    return ms_a_view(events), usage.ru_maxrss / 2**20
+    _, peak = machine.timed("taskset", "-c", ",".join(map(str, pinned)), *words, *more)
+    return ms_a_view(events), peak
 
 
 def test_throughput(benchmark, figure, cores):
