@@ -22,6 +22,7 @@ from gpuscale_model.settings import (
     Recipe,
     Settings,
     Workload,
+    install,
 )
 
 app = typer.Typer(
@@ -225,5 +226,5 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except ModuleNotFoundError as error:
-        print(f'Error: {error}. In the gpuscale folder: pip install ".[tensorflow]"', file=sys.stderr)
+        print(f"Error: {error}. {install('tensorflow')}", file=sys.stderr)
         sys.exit(2)

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpuscale_model.settings import InputError, Network, Settings
+from gpuscale_model.settings import InputError, Network, Settings, install
 
 DEFAULT = "timm/resnet18.a1_in1k"
 _FILE = "model.safetensors"
@@ -16,7 +16,7 @@ def locate(settings: Settings) -> Path | None:
             raise InputError(f"--weights is for --network resnet18, not {settings.network}. Leave it out.")
         return None
     if not (find_spec("safetensors") and find_spec("huggingface_hub")):
-        raise InputError('resnet18 needs pretrained weights. In the gpuscale folder: pip install ".[pretrained]"')
+        raise InputError(f"resnet18 needs pretrained weights. {install('pretrained')}")
     path = Path(name := settings.weights or DEFAULT).expanduser()
     file = path / _FILE if path.is_dir() else path if path.exists() else _download(name)
 

@@ -8,6 +8,10 @@ class InputError(Exception):
     """The user's input cannot be used. The message says why, and what to do."""
 
 
+def install(extra: str) -> str:
+    return f'Install gpuscale with its {extra} extra; in a clone: pip install ".[{extra}]"'
+
+
 class Workload(StrEnum):
     SUPERVISED = "flood-supervised"
     SEMI = "flood-semi"

@@ -40,6 +40,11 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text):
     assert read(tmp_path, text) == [("a", 1, 0.25, 1200.5), ("a", 2, 0.5, 1300)]
 
 
+def test_any_white_space_in_a_name_is_one_space(tmp_path):
+    text = CLEAN.replace("a,1", "my\xa0net,1").replace("a,2", '"my \n net",2')
+    assert read(tmp_path, text) == [("my net", 1, 0.25, 1200.5), ("my net", 2, 0.5, 1300)]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

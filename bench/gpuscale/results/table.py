@@ -159,7 +159,7 @@ def _cells(path: Path) -> tuple[str, list[tuple[int, dict[str, str]]]]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+            rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
         for place, (line, titles) in enumerate(rows):

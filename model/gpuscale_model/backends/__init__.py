@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuscale_model.settings import DeviceKind, Dtype, Framework, InputError, Settings
+from gpuscale_model.settings import DeviceKind, Dtype, Framework, InputError, Settings, install
 
 Tensor = Any
 Batch = dict[str, Tensor]
@@ -78,7 +78,7 @@ def is_installed(module: str) -> bool:
 def require(framework: Framework) -> None:
     for module in (framework.value, "keras", "cv2"):
         if not is_installed(module):
-            raise InputError(f'{module} is not installed. In the gpuscale folder: pip install ".[{framework}]"')
+            raise InputError(f"{module} is not installed. {install(framework)}")
 
 
 def start(settings: Settings) -> Backend:
@@ -143,9 +143,9 @@ def choose_kind(settings: Settings, gpus: int, wanted: int) -> DeviceKind:
     """Never cores in place of GPUs that were asked for: their times would pass for GPU times."""
     kind = settings.device_kind or (DeviceKind.GPU if gpus else DeviceKind.CPU)
     if kind is DeviceKind.GPU and gpus < wanted:
-        package = '".[cuda]"' if settings.backend is Framework.TENSORFLOW else '"jax[cuda13]"'
+        remedy = install("cuda") if settings.backend is Framework.TENSORFLOW else 'pip install "jax[cuda13]"'
         raise InputError(
             f"{settings.backend} sees {gpus} of the {wanted} GPUs asked for. "
-            f"If nvidia-smi lists them, the CUDA libraries are missing: pip install {package}"
+            f"If nvidia-smi lists them, the CUDA libraries are missing. {remedy}"
         )
     return kind
