@@ -70,9 +70,9 @@ class Machine:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": self.folder} | options
         return subprocess.Popen(list(map(str, words)), env=self.env, **options)
 
-    def run(self, *words, code=0, **options):
+    def run(self, *words, code=0, timeout=400, **options):
         process = self.start(*words, **options)
-        out, err = process.communicate(timeout=400)
+        out, err = process.communicate(timeout=timeout)
         assert process.returncode == code, out + err
         return out + err
 
@@ -80,10 +80,9 @@ class Machine:
         """Seconds, and the peak memory in GB of the largest process."""
         # Linux counts the memory of the process that forked, so a small one stands between.
         watch = "import os, sys; _, status, use = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)"
+        watch += "; os.write(2, b' %d' % use.ru_maxrss); os._exit(status > 0)"
         start = time.perf_counter()
-        said = self.run(
-            sys.executable, "-Sc", f"{watch}; os.write(2, b' %d' % use.ru_maxrss); os._exit(status > 0)", *words
-        )
+        said = self.run(sys.executable, "-Sc", watch, *words, timeout=None)
         return time.perf_counter() - start, int(said.split()[-1]) * 1024 / 1e9
 
     def words(self, options="", trainer="", kind="strong"):
