@@ -26,7 +26,8 @@ def test_winograds_convolution_is_the_plain_one_in_value_and_gradient(size):
         assert np.abs(ours - theirs).max() < 2e-5 * np.abs(theirs).max()
 
 
-def test_the_encoder_computes_what_pytorch_does_from_the_same_file(imagenet):
+@pytest.mark.parametrize(("adapt", "training"), [(False, False), (False, True), (True, False), (True, True)])
+def test_the_encoder_computes_what_pytorch_does_from_the_same_file(imagenet, adapt, training):
     torch = pytest.importorskip("torch")
     import keras
 
@@ -38,11 +39,10 @@ def test_the_encoder_computes_what_pytorch_does_from_the_same_file(imagenet):
     def unit(x, convolution, norm, stride):
         kernel = tensors[f"{convolution}.weight"]
         x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[3] // 2)
-        return functional.batch_norm(
-            x, *(tensors[f"{norm}.{n}"] for n in ("running_mean", "running_var", "weight", "bias"))
-        )
+        weights = (tensors[f"{norm}.{n}"] for n in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(x, *weights, training=adapt and training)
 
-    pixels = np.random.default_rng(0).integers(0, 256, (1, 64, 96, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 64, 96, 3), np.uint8)
     x = torch.tensor((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float().permute(0, 3, 1, 2)
     x = functional.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
     for block in (f"layer{stage}.{number}." for stage in range(1, 5) for number in range(2)):
@@ -51,7 +51,6 @@ def test_the_encoder_computes_what_pytorch_does_from_the_same_file(imagenet):
         x = (y + (unit(x, f"{block}downsample.0", f"{block}downsample.1", 2) if stride == 2 else x)).relu()
 
     inputs = keras.Input((64, 96, 3), dtype="uint8")
-    encoder = keras.Model(inputs, resnet.encode(inputs, stages=4, frozen=0)[-1])
+    encoder = keras.Model(inputs, resnet.encode(inputs, stages=4, frozen=0, adapt=adapt)[-1])
     resnet.load_imagenet(encoder, imagenet / "model.safetensors")
-    for training in (False, True):
-        assert encoder(pixels, training=training).numpy() == pytest.approx(x.permute(0, 2, 3, 1).numpy(), abs=1e-3)
+    assert encoder(pixels, training=training).numpy() == pytest.approx(x.permute(0, 2, 3, 1).numpy(), abs=1e-3)

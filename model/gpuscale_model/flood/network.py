@@ -79,6 +79,7 @@ def _paper_features(x: Tensor, first: layers.Layer) -> Tensor:
 
 def _resnet_features(pixels: Tensor) -> Tensor:
     """Water is a texture, which the early stages see best, so every stage is pooled. The last three train."""
-    _, *stages = resnet.encode(pixels, stages=4, frozen=2)
+    # A few dozen floods in small batches would only spoil ImageNet's statistics.
+    _, *stages = resnet.encode(pixels, stages=4, frozen=2, adapt=False)
     pooled = layers.Concatenate()([layers.GlobalAveragePooling2D(keepdims=True)(stage) for stage in stages])
     return layers.Flatten()(Norm(name="norm")(pooled))

@@ -58,7 +58,7 @@ def _unet(pixels: Tensor, width: int) -> Tensor:
 
 
 def _on_resnet(pixels: Tensor) -> Tensor:
-    *skips, x = resnet.encode(pixels, stages=3, frozen=1)
+    *skips, x = resnet.encode(pixels, stages=3, frozen=1, adapt=True)
     for level, filters in [(2, 96), (1, 48), (0, 24)]:
         # 1 x 1 convolutions narrow both inputs, so that the 3 x 3 ones are cheap.
         below = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(filters, 1, name=f"below{level}")(x))
