@@ -118,6 +118,9 @@ def train(
     width: Width = None,
     holdout: Annotated[float | None, Option(help="Share to report on; 0 trains on all.", show_default="0.2")] = None,
     labels: Labels = None,
+    max_blank: Annotated[
+        float | None, Option(min=0, max=1, help="Drop road scenes with a larger share of blank.", show_default="0.5")
+    ] = None,
     fraction: Annotated[float | None, Option(help="Share of the data to use.", show_default="1")] = None,
     epochs: Epochs = None,
     passes: Passes = None,

@@ -75,6 +75,8 @@ class Settings:
     holdout: float = 0.2
     labels: int | None = None
     """The number of training images that keep their label."""
+    max_blank: float = 0.5
+    """A training scene with a larger share of blank is dropped."""
     seed: int = 0
     augment: Augment = Augment.FULL
     dtype: Dtype = Dtype.FLOAT32

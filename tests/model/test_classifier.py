@@ -177,6 +177,7 @@ def test_the_other_networks_train_semi_supervised_and_load_again(call, imagenet,
     ("words", "message"),
     [
         ("train roads --network simple", "Use unet or resnet18"),
+        ("train flood-semi --max-blank 1", "is for the scenes of roads"),
         ("train flood-semi --width 8", "for the unet"),
         ("train flood-semi --holdout 20", "Use 0.2"),
         ("train flood-semi --resume", "needs the model's folder"),

@@ -130,6 +130,11 @@ def test_the_posts_recipe_drops_blank_scenes_and_steps_its_rate(backend, tmp_pat
     assert (task.settings.shape, task.settings.threshold) == ((256, 256), 0.3)
 
 
+@pytest.mark.parametrize(("limit", "kept"), [(0, {0}), (None, {0, 1}), (1, {0, 1, 2})])
+def test_scenes_train_up_to_the_limit_of_blank_and_a_wholly_blank_one_never(backend, tmp_path, limit, kept):
+    assert set(task_on(write_scenes(tmp_path, [0, 140, 250, 300]), max_blank=limit).scenes) == kept
+
+
 @pytest.mark.parametrize("memory_bytes", [None, 2**40], ids=["on the host", "on the device"])
 def test_a_crop_and_its_mask_take_the_same_one_of_eight_turns(backend, tmp_path, monkeypatch, memory_bytes):
     from gpuscale_model.feed import Feed

@@ -28,13 +28,15 @@ class RoadTask:
         self.settings, self.images, self._held_out = settings, images, split.held_out
         self._paper = settings.recipe is Recipe.PAPER
         self._cells = {scene: survey.whole(scene) for scene in (*split.train, *split.held_out)}
-        self.scenes = np.array([scene for scene in split.train if self._cells[scene][..., 1].mean() <= 255 / 2])
+        blank = np.array([self._cells[scene][..., 1].mean() / 255 for scene in split.train])
+        self.scenes = split.train[(blank <= settings.max_blank) & (blank < 1)]
         if dropped := len(split.train) - len(self.scenes):
-            print(f"{dropped} of {len(split.train)} training scenes are more than half blank, and are left out.")
+            rule = f"--max-blank {settings.max_blank:g}"
+            print(f"{dropped} of {len(split.train)} training scenes are too blank for {rule}, and are left out.")
         # By default the others make up for a dropped scene, so that an epoch stays in proportion to the fraction.
         self.epoch_size = settings.epoch_size(len(self.scenes if self._paper else split.train))
         if not (len(self.scenes) and self.epoch_size):
-            raise InputError("Too few scenes are left to train on. Give more of them, or a larger --fraction.")
+            raise InputError("Too few scenes are left to train on. Give more, or a larger --fraction or --max-blank.")
 
     def rate(self) -> Any:
         if not self._paper:
