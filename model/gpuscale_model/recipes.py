@@ -12,8 +12,8 @@ _FLOOD: dict[Network, dict[str, Any]] = {
 }
 _ROADS: dict[Network, dict[str, Any]] = {
     # Its decoder has no batch norm, and on batches this small it diverges at the post's rate.
-    Network.UNET: {"shape": (128, 128), "batch": 4, "rate": 0.0002, "epochs": 45, "epoch_samples": 240},
-    Network.RESNET: {"shape": (160, 160), "batch": 8, "rate": 0.004, "epochs": 34, "epoch_samples": 1040},
+    Network.UNET: {"shape": (128, 128), "batch": 4, "rate": 0.0002, "epochs": 20, "epoch_samples": 240},
+    Network.RESNET: {"shape": (160, 160), "batch": 8, "rate": 0.004, "epochs": 20, "epoch_samples": 1040},
 }
 _FLOOD_PAPER = {"batch": 4, "rate": 0.001, "epochs": 500, "passes": 1}
 _ROADS_POST = {"shape": (256, 256), "batch": 16, "rate": 0.001, "epochs": 75, "passes": 15, "threshold": 0.3}
