@@ -114,8 +114,8 @@ def test_photographs(growth, cores):
     growth(commands, (100, 1000), "photographs")
 
 
-@pytest.mark.parametrize("network", ["resnet18", "unet"])
-def test_scenes(growth, cores, network):
+@pytest.mark.parametrize(("network", "sides"), [("resnet18", (3162, 10_000)), ("unet", (1000, 3162))])
+def test_scenes(growth, cores, network, sides):
     quick = ["--epochs=1", "--passes=1", "--fraction=0.25"]
     cores.run("gpuscale-model", "train", "roads", f"--network={network}", *quick, "--out=model")
     write_road_scene(cores.folder / "tile.png", cores.folder / "mask.png", seed=0)
@@ -125,4 +125,4 @@ def test_scenes(growth, cores, network):
         Image.fromarray(pixels[:side, :side]).save(cores.folder / f"{side}.tif")
         return {f"predict, {network}": cores.timed("gpuscale-model", "predict", "model", f"{side}.tif", "--out=roads")}
 
-    growth(commands, (3162, 10_000), "pixels square")
+    growth(commands, sides, "pixels square")
