@@ -60,8 +60,9 @@ def test_a_built_in_trainer_on_two_workers_ends_with_equal_weights(cluster, back
     (first,), (second,) = (re.findall(rf"^{mark}Weights (\w+)", log, re.M) for mark in ("", r"\[n2\] "))
     assert first == second
     assert cluster.column("epochs", "samples") == [24, 24]
+    # Two replicas in one process round as two workers do. One replica does not, and Adam soon magnifies that.
     alone = f"train flood-semi --backend {backend} --fraction 0.125 --batch 4 --passes 1 --epochs 2 --no-save"
-    losses = re.findall(r" loss (\S+)", cluster.run("gpuscale-model", *alone.split()))
+    losses = re.findall(r" loss (\S+)", cluster.run("gpuscale-model", *alone.split(), "--devices=2"))
     assert cluster.column("epochs", "loss") == pytest.approx(list(map(float, losses)), abs=0.01)
 
 
