@@ -98,11 +98,7 @@ def test_photographs(growth, cores):
     def commands(count):
         data, model = cores.folder / f"photos{count}", f"model{count}"
         for i in range(count):
-            file = data / ("non-flooded" if i % 4 else "flooded") / f"{i}.jpg"
-            if i < 8:
-                write_flood_scene(file, seed=i, flooded=not i % 4)
-            else:  # Bytes after its end make a JPEG another file.
-                file.write_bytes(file.with_stem(str(i % 8)).read_bytes() + str(i).encode())
+            write_flood_scene(data / ("non-flooded" if i % 4 else "flooded") / f"{i}.jpg", seed=i, flooded=not i % 4)
         words = {
             "prepare": ["flood-supervised", f"--data={data}"],
             "train": ["flood-supervised", f"--data={data}", "--epochs=1", "--passes=1", f"--out={model}"],
