@@ -60,7 +60,7 @@ lint: $(VENV)/.dev ## ruff on everything; mypy and the direction of imports on t
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmark: $(VENV)/.dev ## Time the trainers beside plain Keras, and the harness's own cost
+benchmark: $(VENV)/.dev ## Time the trainers beside plain Keras, and each command at two sizes
 	$(BIN)/pytest tests/benchmarks $(ARGS)
 
 $(BIN)/python:
