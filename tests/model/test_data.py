@@ -1,6 +1,7 @@
 import json
 import os
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -26,9 +27,18 @@ def test_ordinary_files_decode_to_their_colour(tmp_path, name, mode):
     assert cached(write_image(tmp_path / name, mode=mode)) == pytest.approx([200, 100, 50], abs=3)
 
 
-def test_sixteen_bits_are_scaled_not_clipped(tmp_path):
-    Image.fromarray(np.full((30, 40), 0x8000, np.uint16)).save(tmp_path / "a.png")
-    assert cached(tmp_path / "a.png") == [128] * 3
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_sixteen_bits_are_scaled_and_a_sensors_twelve_do_not_become_black(tmp_path, name, channels):
+    cv2.imwrite(tmp_path / name, np.full((30, 40, channels), 0x8000, np.uint16))
+    assert cached(tmp_path / name) == [128] * 3
+    cv2.imwrite(dark := tmp_path / f"dark-{name}", np.full((30, 40, channels), 4095, np.uint16))
+    with pytest.raises(InputError, match=r"dark-a.*would be read as black"):
+        cached(dark)
+
+
+def test_a_dark_photograph_is_read(tmp_path):
+    assert cached(write_image(tmp_path / "night.png", (3, 2, 1))) == [3, 2, 1]
 
 
 def test_exif_rotation_is_applied(tmp_path):
@@ -79,6 +89,16 @@ def test_labels_come_from_folders_and_masks_and_hidden_files_are_left_out(tmp_pa
         "b": 0,
         "c": -1,
     }
+
+
+def test_images_that_are_left_out_are_named(tmp_path, capsys):
+    for name in ["flooded/a.jpg", "non-flooded/b.jpg", "flooded 2/c.jpg"]:
+        write_image(tmp_path / name)
+    for name in ["d.HEIC", "notes.txt"]:
+        (tmp_path / "flooded" / name).touch()
+    assert len(find_photos(tmp_path, unlabelled=False).files) == 2
+    named = [line.rpartition(": ")[2] for line in capsys.readouterr().err.splitlines()]
+    assert named == [str(tmp_path / "flooded/d.HEIC"), str(tmp_path / "flooded 2/c.jpg")]
 
 
 def test_a_missing_class_is_named(tmp_path):

@@ -35,7 +35,7 @@ class DataParallel:
         self.facts: dict[str, object] = {"tensorflow": tf.__version__, "xla": False, "tf32": tf32}
         if self.kind is DeviceKind.CPU:
             self.facts["onednn"] = os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
-            self.facts["cores_a_replica"] = own // len(self._devices)
+            self.facts["cores_a_replica"] = max(1, cores() // len(self._devices))
 
     def scope(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = self._strategy.scope()

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuscale_model.cache import ImageCache, cache_folder
 from gpuscale_model.data import TRAIN, Dataset, Indices, Split, first_part, hold_out, part_of, require_folder
-from gpuscale_model.images import decode, images_under, plain_name
+from gpuscale_model.images import decode, images_under, note_left_out, plain_name
 from gpuscale_model.settings import InputError, Recipe, Settings
 
 DRY, FLOODED, UNLABELLED = 0, 1, -1
@@ -100,10 +100,14 @@ def _interleave(*classes: Indices) -> Indices:
 def _walk(root: Path, unlabelled: bool) -> dict[Path, int]:
     require_folder(root)
     found: dict[Path, int] = {}
+    strays = []
     for file in images_under(root, MASK_FOLDERS):
         parents = map(plain_name, reversed(file.parent.relative_to(root).parts))
         if (label := next((_FOLDERS[name] for name in parents if name in _FOLDERS), None)) is not None:
             found[file] = label
+        else:
+            strays.append(file)
+    note_left_out(strays, "no folder named flooded, non-flooded or unlabeled holds them")
     if unlabelled and plain_name(root.resolve().name) in ("labeled", "labelled"):  # FloodNet keeps the rest beside it.
         beside = [path for path in root.resolve().parent.iterdir() if _FOLDERS.get(plain_name(path.name)) == UNLABELLED]
         found |= {file: UNLABELLED for path in beside if path.is_dir() for file in images_under(path, MASK_FOLDERS)}

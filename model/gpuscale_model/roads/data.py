@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from PIL import ImageOps
 
 from gpuscale_model.cache import ImageCache, cache_folder
 from gpuscale_model.data import PARTS, TRAIN, VALID, Dataset, Split, first_part, hold_out, part_of, require_folder
-from gpuscale_model.images import Pixels, images_under, opened, plain_name, upright_rgb
+from gpuscale_model.images import Pixels, images_under, note_left_out, opened, plain_name, some_of, upright_rgb
 from gpuscale_model.settings import InputError, Settings
 
 GROUND, ROAD, BLANK = 0, 1, 2
@@ -126,12 +125,11 @@ def _pair(root: Path) -> dict[Path, Path]:
         raise InputError(f"{root} has no scenes. Give the folder that holds images/ and masks/, or sat/ and map/.")
     # DeepGlobe publishes no masks for its validation and test scenes.
     masked = {TRAIN} | {part_of(file, root) for file in masks.values()}
-    for folder in sorted({file.parent for file in images.values() if part_of(file, root) not in masked}):
-        print(f"{folder} is left out: none of its scenes has a mask.", file=sys.stderr)
+    folders_apart = {file.parent for file in images.values() if part_of(file, root) not in masked}
+    note_left_out(sorted(folders_apart), "no scene there has a mask")
     images = {key: file for key, file in images.items() if part_of(file, root) in masked}
-    if bare := [str(file) for key, file in images.items() if key not in masks]:
-        more = f" and {len(bare) - 3} more" * (len(bare) > 3)
-        raise InputError(f"No mask was found for {', '.join(bare[:3])}{more}. Add masks/NAME.png, or remove the image.")
+    if bare := [file for key, file in images.items() if key not in masks]:
+        raise InputError(f"No mask was found for {some_of(bare)}. Add masks/NAME.png, or remove the image.")
     return {file: masks[key] for key, file in images.items()}
 
 
