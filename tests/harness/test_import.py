@@ -50,6 +50,7 @@ def test_any_white_space_in_a_name_is_one_space(tmp_path):
     [
         ("devices;epoch_s\n1;1.200\n2;700\n", "line 2: epoch_s 1.200 may be thousands or decimals"),
         ("devices,epoch_s\n1,12,5\n", "line 2: more cells than columns"),
+        ('devices,epoch_s,note\n1,9,\n2,5,"warm\n4,3,', 'line 3: a " is never closed'),
         ("devices,epoch_s\n1,fast\n", "line 2: epoch_s is 'fast'"),
         ("devices,epoch_s\n1,0\n", "not a positive number"),
         ("devices,epoch_s\n1.5,2\n", "not a whole number"),

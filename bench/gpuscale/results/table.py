@@ -157,7 +157,8 @@ def _cells(path: Path) -> tuple[str, list[tuple[int, dict[str, str]]]]:
     except UnicodeDecodeError as error:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        # Not pandas, which pads short rows: a decimal comma is told by a row that is longer than the header.
+        reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
         except csv.Error as error:
@@ -168,6 +169,9 @@ def _cells(path: Path) -> tuple[str, list[tuple[int, dict[str, str]]]]:
                 continue
             if twice := [column for column in _COLUMNS if header.count(column) > 1]:
                 raise InputError(f"{path}, line {line}: two columns give the {twice[0]}. Keep one.")
+            if rows[-1][1]:  # The empty line added above has become part of a cell.
+                start = rows[-2][0] + 1 if rows[:-1] else 1
+                raise InputError(f'{path}, line {start}: a " is never closed, and hides the rest. Close or remove it.')
             body = [(line, cells) for line, cells in rows[place + 1 :] if any(cells) and cells != titles]
             if long := [line for line, cells in body if any(cells[len(header) :])]:
                 raise InputError(f"{path}, line {long[0]}: more cells than columns. Quote a value with {delimiter!r}.")
