@@ -5,6 +5,7 @@ command, so that --help answers at once.
 """
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Context, Exit
 
-from gpuscale.errors import InputError, StudyError
+from gpuscale.errors import NEEDS_LINUX, InputError, StudyError
 
 app = typer.Typer(
     help="How a training job scales, whether to trust that, and where the missing speed-up went.",
@@ -38,6 +39,12 @@ Plots = Annotated[Text, _text("DIR", "Figures folder. Default: plots/NAME-DATE-T
 
 def _given(context: Context, *arguments: str) -> dict[str, Any]:
     return {key: value for key, value in context.params.items() if value not in (None, (), []) and key not in arguments}
+
+
+def _require_linux() -> None:
+    """Before the imports: what measures cannot even be loaded on Windows."""
+    if not hasattr(os, "sched_getaffinity"):
+        raise InputError(NEEDS_LINUX)
 
 
 def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) -> None:
@@ -91,6 +98,7 @@ def _add_study_command(title: Literal["strong", "weak", "run"], summary: str) ->
         out: Out = None,
         plots: Plots = None,
     ) -> None:
+        _require_linux()
         from gpuscale import studies
         from gpuscale.plan import options
 
@@ -113,6 +121,7 @@ _add_study_command("run", "The sweeps of an experiment file, as one study. Optio
 @app.command()
 def resume(folder: Folder) -> None:
     """Run the launches that a study still lacks."""
+    _require_linux()
     from gpuscale import studies
 
     raise Exit(studies.resume(folder))
@@ -176,6 +185,7 @@ def check(
     out: Out = None,
 ) -> None:
     """Check the GPU measurements on this machine, with the built-in trainer or COMMAND."""
+    _require_linux()
     from gpuscale.check.command import check
 
     raise Exit(check(_given(context, "seconds"), seconds))

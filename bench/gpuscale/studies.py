@@ -1,6 +1,5 @@
 """Starts and resumes studies: plan, measure, results, in that order."""
 
-import os
 import shlex
 from collections import defaultdict
 from contextlib import closing
@@ -10,10 +9,12 @@ from gpuscale.errors import InputError, StudyError
 from gpuscale.measure import machine
 from gpuscale.measure.jobs import build_caches, describe_data, find_jobs
 from gpuscale.measure.launch import launches
+from gpuscale.measure.local import Local
 from gpuscale.measure.privacy import reveal
 from gpuscale.measure.records import RunRow
 from gpuscale.measure.run import Launcher
 from gpuscale.measure.scheduler import joint_status, measure
+from gpuscale.measure.slurm import Slurm
 from gpuscale.plan.options import Request
 from gpuscale.plan.planner import plan
 from gpuscale.plan.rounds import Schedule
@@ -57,11 +58,6 @@ def resume(folder: Path) -> int:
 
 
 def _launcher(slurm: bool) -> Launcher:
-    if not hasattr(os, "sched_getaffinity"):
-        raise InputError("Measuring needs Linux, to pin and to contain runs. report, compare and import work here.")
-    from gpuscale.measure.local import Local
-    from gpuscale.measure.slurm import Slurm
-
     return Slurm() if slurm else Local()
 
 

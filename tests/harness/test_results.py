@@ -34,8 +34,13 @@ def test_rows_come_back_to_seven_digits(tmp_path_factory, rows):
 def test_a_folder_of_format_1_is_reported_on_a_system_that_cannot_measure(cores):
     """The fixture is the stand-in trainer on two fake GPUs, with a serial fraction of a fifth. Never rewrite it."""
     shutil.copytree(FIXTURE, cores.out)
-    elsewhere = [sys.executable, "-c", "import os; del os.sched_getaffinity; from gpuscale.cli import main; main()"]
+    windows = "import os, sys; del os.sched_getaffinity; sys.modules.update(fcntl=None, termios=None, tty=None)"
+    elsewhere = [sys.executable, "-c", f"{windows}; from gpuscale.cli import main; main()"]
     cores.run(*elsewhere, "report", "out")
     assert cores.column("summary", "speedup") == pytest.approx([1, 1 / 0.6])
     assert cores.column("summary", "energy_j") == pytest.approx([200 * 0.6, 400 * 0.36], rel=0.02)
-    assert "needs Linux" in cores.run(*elsewhere, "strong", "--", "true", code=2)
+    assert "0 of 2 points worse" in cores.run(*elsewhere, "compare", "out", "out")
+    assert "1.67×" in cores.run(*elsewhere, "import", "out/summary.csv", "--out", "again")
+    assert "needs Linux" in cores.run(*elsewhere, "devices")
+    for words in (["strong", "--", "true"], ["resume", "out"], ["check"]):
+        assert "needs Linux" in cores.run(*elsewhere, *words, code=2)

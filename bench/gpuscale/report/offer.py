@@ -1,5 +1,6 @@
 """The outcome of `gpuscale devices`."""
 
+from gpuscale.errors import NEEDS_LINUX
 from gpuscale.measure.devices import Inventory
 from gpuscale.measure.nvml import Meter, driver_version
 from gpuscale.plan.study import devices_phrase
@@ -28,7 +29,7 @@ def describe_offer(here: Inventory) -> list[Block]:
     if len({gpu.name for gpu in here.gpus.values()}) > 1:
         lines.append("The GPUs differ. For a fair speed-up, choose --gpus of one model.")
     if not here.cores:
-        lines.append("Measuring needs Linux. report, compare and import work here.")
+        lines.append(NEEDS_LINUX)
     else:
         use = "" if here.gpus else " With no GPU, studies measure these."
         lines.append(f"{devices_phrase('cpu', len(here.cores))}: {here.cores[0].name}.{use}")

@@ -1,6 +1,5 @@
 """Appends to a results folder as a study goes."""
 
-import fcntl
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -35,6 +34,8 @@ def create(folder: Path, study: Study) -> None:
 @contextmanager
 def appending(folder: Path) -> Iterator["Writer"]:
     """The lock ends with the process, however that ends."""
+    import fcntl  # Windows has none, and can still import a table.
+
     try:
         lock = (folder / STUDY).open("r+b")
     except OSError as error:
