@@ -49,8 +49,10 @@ class Sampler(threading.Thread):
 
     def _cpu_rows(self) -> list[CpuRow]:
         time_s = time.monotonic() - self._start
-        if time_s >= self._rescan_s:  # Finding the processes reads all of /proc, so it is done ever more rarely.
-            self._rescan_s = time_s + min(time_s / 2, _LONGEST_RESCAN_S)
+        # Finding the processes reads all of /proc, so it is done ever more rarely. But the start-up of a worker
+        # that is found late would count towards the first epochs.
+        if time_s >= self._rescan_s:
+            self._rescan_s = time_s + min(time_s / 8, _LONGEST_RESCAN_S)
             with suppress(psutil.Error):
                 self.processes = self._keeper.children(recursive=True)
         busy_s, sizes = 0.0, []
