@@ -104,3 +104,9 @@ def test_compare_fails_on_a_loss_beyond_threshold_and_noise(cores, new, options,
         text = "workload,devices,epoch_s\na,1,10\na,1,10.1\na,1,9.9\n" + "".join(f"a,2,{t}\n" for t in times.split())
         imported(cores, text, "--scaling", "strong", name=name)
     assert word in cores.run("gpuscale", "compare", "base", "new", *options, code=code)
+
+
+def test_the_verdict_says_when_fewer_devices_may_be_as_fast(cores):
+    text = "devices,epoch_s\n1,99\n1,101\n2,49\n2,53\n4,48\n4,52\n"
+    said = imported(cores, text, "--scaling", "strong")
+    assert "Fastest: 4 GPUs, but not beyond the noise against 2 GPUs." in said

@@ -176,6 +176,10 @@ class Curve:
             [point for point in self.scaled if (e := self.efficiency(point)) and e.value >= EFFICIENT][-1],
         )
 
+    def fewest_as_fast(self, point: Measured) -> Measured:
+        """The smallest count that `point` does not beat beyond the noise, which may be its own."""
+        return next(other for other in self.scaled if not self.gain(point, other).is_above(1))
+
     def imprecise(self, precision: float) -> set[int]:
         """The points that need launches for every ratio to be within `precision`. A ratio needs both of its ends."""
         reference = self.baseline or (self.valid[0] if self.valid else None)

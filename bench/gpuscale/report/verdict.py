@@ -96,7 +96,9 @@ def _scaling(analysis: Analysis, curve: Curve) -> Iterator[str]:
             f"{percent(efficiency.value)} efficient."
         )
         fastest, cheapest, efficient = curve.choices()
-        yield f"Fastest: {fastest.label}. Cheapest: {cheapest.label}."
+        rival = curve.fewest_as_fast(fastest)
+        doubt = "" if rival is fastest else f", but not beyond the noise against {rival.label}"
+        yield f"Fastest: {fastest.label}{doubt}. Cheapest: {cheapest.label}."
         yield f"Largest that is still {EFFICIENT:.0%} efficient: {efficient.label}."
     if not (cpu := curve.valid[0]).devices:
         yield f"1 {noun} is {span(curve.gain(one, cpu), '.2f', '×')} as fast as the whole CPU."
