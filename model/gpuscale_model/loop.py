@@ -64,6 +64,19 @@ class Trainer:
         self._predict = backend.predict_step(network, lambda *data: task.predict(network, feed.finish(*data)))
         gpuscale.setup(**backend.facts, resident=feed.resident is not None)
 
+    def rehearse(self) -> None:
+        """A step that is undone, and a batch of validation.
+
+        On cores the heap grows once more after the first step, and TensorFlow empties it whenever it has compiled
+        something. Both would otherwise slow the second epoch, which is the first that a study times.
+        """
+        state, size = self.state(), self.task.settings.batch
+        first = _rows(self.task.training_epoch(0), np.arange(size))
+        self._steps(self._feed.batches(first, size), self._feed.resident)
+        self.restore(state)
+        if len((plan := self.task.validation_epoch())["sources"]):
+            self._logits(plan, 1)
+
     def train_epoch(self, epoch: int, watch: Callable[[Iterable[Batch]], Iterable[Batch]] = iter) -> float:
         """Returns the mean loss. The batches pass through `watch`."""
         plan, feed, workers = self.task.training_epoch(epoch), self._feed, self._backend.worker.count
@@ -78,14 +91,11 @@ class Trainer:
 
     def validate(self) -> Array:
         """The logits of the held-out samples, which may be none."""
-        plan, size = self.task.validation_epoch(), self.task.settings.batch
+        plan = self.task.validation_epoch()
         if not (count := len(plan["sources"])):
             return np.empty(0)
-        # The last batch is filled up with repeats, so that no replica is empty and nothing compiles again.
-        rows = np.arange(count + -count % size) % count
         with gpuscale.validation(count):
-            batches = self._feed.batches({name: values[rows] for name, values in plan.items()}, size)
-            return np.concatenate([self._predict(batch, self._feed.resident) for batch in batches])[:count]
+            return self._logits(plan, count)
 
     def state(self) -> list[Array]:
         """All that the next epoch depends on."""
@@ -105,5 +115,15 @@ class Trainer:
     def digest(self) -> str:
         return hashlib.sha256(b"".join(weight.tobytes() for weight in self.network.get_weights())).hexdigest()[:16]
 
+    def _logits(self, plan: Batch, count: int) -> Array:
+        size = self.task.settings.batch
+        # The last batch is filled up with repeats, so that no replica is empty and nothing compiles again.
+        batches = self._feed.batches(_rows(plan, np.arange(count + -count % size) % count), size)
+        return np.concatenate([self._predict(batch, self._feed.resident) for batch in batches])[:count]
+
     def _variables(self) -> list[Any]:
         return [*self.network.variables, *self._optimizer.variables]
+
+
+def _rows(plan: Batch, rows: Array) -> Batch:
+    return {name: values[rows] for name, values in plan.items()}

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from gpuscale_model import backends, pretrained, saved, workloads
 from gpuscale_model.data import Dataset
 from gpuscale_model.files import make_folder, refuse_existing
-from gpuscale_model.settings import InputError, Settings
+from gpuscale_model.settings import DeviceKind, InputError, Settings
 
 if TYPE_CHECKING:
     from gpuscale_model.loop import Trainer
@@ -58,6 +58,8 @@ def train(settings: Settings, data: Dataset, out: Path | None, *, resume: bool, 
     trainer = Trainer(task, backend, imagenet)
     if state:
         trainer.restore(state)
+    if backend.kind is DeviceKind.CPU:
+        trainer.rehearse()
     _run_epochs(trainer, history, out, title)
     print(f"Weights {trainer.digest()}" + (f", saved in {out}" if out else ""))
     if profile:
