@@ -89,6 +89,8 @@ def start(settings: Settings) -> Backend:
     # gives a batch of one image to oneDNN's reference code, which is 200 times as slow.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(settings.batch > settings.devices))
     _reuse_memory()
+    if settings.device_kind is not DeviceKind.GPU:
+        _take_turns()
     with _quick_imports(settings.backend):
         module = importlib.import_module(f"{__name__}.{settings.backend}")
         import keras
@@ -111,6 +113,13 @@ def _reuse_memory() -> None:
     # NumPy asks for huge pages under a large array. Untouched it takes no memory, and the heap keeps the advice.
     with suppress(MemoryError):
         np.empty(2 << 30, np.uint8)
+
+
+def _take_turns() -> None:
+    """No thread that wakes displaces the one at work. That of JAX's network would, and spin for a fifth of a step."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # Some containers allow no other policy.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @dataclass(frozen=True)
