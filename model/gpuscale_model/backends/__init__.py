@@ -116,7 +116,7 @@ def _reuse_memory() -> None:
 
 
 def _take_turns() -> None:
-    """No thread that wakes displaces the one at work. That of JAX's network would, and spin for a fifth of a step."""
+    """A waking thread waits its turn. JAX's network thread would take the core, and spin for a fifth of a step."""
     if sys.platform == "linux":
         with suppress(OSError):  # Some containers allow no other policy.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
